@@ -1,0 +1,50 @@
+"""Brain MRI to lesion mask, radiomic features and an explained risk. For research use only."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from neurorad.client import Client
+    from neurorad.core.errors import InputError, NeuroradError
+    from neurorad.core.result import Result
+    from neurorad.core.volume import Mask, Volume
+    from neurorad.formats.images import read
+    from neurorad.model import Model, load_model
+    from neurorad.radiomics import extract_features
+
+__all__ = [
+    "Client",
+    "InputError",
+    "Mask",
+    "Model",
+    "NeuroradError",
+    "Result",
+    "Volume",
+    "extract_features",
+    "load_model",
+    "read",
+]
+
+# Each name loads on first use, so that a command or a service imports only what it runs.
+_MODULES = {
+    "Client": "client",
+    "InputError": "core.errors",
+    "Mask": "core.volume",
+    "Model": "model",
+    "NeuroradError": "core.errors",
+    "Result": "core.result",
+    "Volume": "core.volume",
+    "extract_features": "radiomics",
+    "load_model": "model",
+    "read": "formats.images",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'neurorad' has no attribute {name!r}")
+    return getattr(import_module(f"neurorad.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,111 @@
+"""Bundles on disk, and finding one by name or digest."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from pydantic import ValidationError
+
+from neurorad.core.errors import BundleError, UnknownModelError
+from neurorad.core.manifest import Manifest
+
+DEFAULT_MODEL = "flair-lesions"
+MANIFEST = "manifest.json"
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """A folder that says how to serve one model. Bundles with one digest are equal."""
+
+    digest: str  # of the manifest, which holds the checksum of every other file
+    manifest: Manifest = field(compare=False)
+    folder: Path = field(compare=False)
+
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        try:
+            content = (folder / MANIFEST).read_bytes()
+            return cls(_digest(content), Manifest.model_validate_json(content), folder)
+        except OSError as error:
+            raise BundleError(f"The model folder has no readable {MANIFEST}.") from error
+        except ValidationError as error:
+            raise BundleError(
+                f"This version cannot read the model's {MANIFEST}: {first_problem(error)}."
+            ) from error
+
+    @classmethod
+    def seal(cls, folder: Path, manifest: Manifest) -> Self:
+        """Write `manifest` into `folder`, with the checksums of the weights there."""
+        weights = sorted(path for path in folder.iterdir() if path.suffix in (".onnx", ".safetensors"))
+        files = {path.name: _digest(path.read_bytes()) for path in weights}
+        content = manifest.model_copy(update={"files": files}).model_dump_json(indent=1) + "\n"
+        (folder / MANIFEST).write_bytes(content.encode())
+        return cls.open(folder)
+
+    @property
+    def name(self) -> str:
+        return self.manifest.name
+
+    def read(self, file: str) -> bytes:
+        """Return one of the bundle's files, checked against the manifest."""
+        try:
+            content = (self.folder / file).read_bytes()
+        except OSError as error:
+            raise BundleError(f"Model {self.name} has no readable {file}; copy the bundle again.") from error
+        if _digest(content) != self.manifest.files.get(file):
+            raise BundleError(
+                f"Model {self.name}'s {file} does not match its checksum; copy the bundle again."
+            )
+        return content
+
+
+class ModelStore:
+    """The shipped bundles and those in users' folders, which win where a name is in both.
+
+    Each of `folders` is a bundle or holds bundles. They are read at each call, so a new bundle is served
+    without a restart.
+    """
+
+    def __init__(self, folders: Iterable[Path] = ()) -> None:
+        self._folders = [shipped_models(), *folders]
+
+    def bundles(self) -> list[Bundle]:
+        """Return the bundle that each name stands for."""
+        return list({bundle.name: bundle for bundle in self._all()}.values())
+
+    def by_name(self, name: str) -> Bundle:
+        bundles = self.bundles()
+        for bundle in bundles:
+            if bundle.name == name:
+                return bundle
+        known = ", ".join(sorted(bundle.name for bundle in bundles))
+        raise UnknownModelError(f"There is no model named {name[:64]!r}; choose one of {known}.")
+
+    def by_digest(self, digest: str) -> Bundle:
+        for bundle in self._all():
+            if bundle.digest == digest:
+                return bundle
+        raise UnknownModelError(f"No model in this service's store has the digest {digest[:71]!r}.")
+
+    def _all(self) -> list[Bundle]:
+        patterns = (MANIFEST, f"*/{MANIFEST}")
+        paths = (path for folder in self._folders for glob in patterns for path in sorted(folder.glob(glob)))
+        return [Bundle.open(path.parent) for path in paths]
+
+
+def shipped_models() -> Path:
+    """Return the folder of shipped bundles and recipes: in the wheel, or at the top of a checkout."""
+    package = Path(__file__).parents[1]
+    return package / "models" if (package / "models").is_dir() else package.parents[1] / "models"
+
+
+def first_problem(error: ValidationError) -> str:
+    """Return where a settings file is wrong and how, without its values."""
+    problem = error.errors()[0]
+    return f"{'.'.join(map(str, problem['loc'])) or 'the file'}: {problem['msg']}"
+
+
+def _digest(content: bytes) -> str:
+    return f"sha256:{hashlib.sha256(content).hexdigest()}"

@@ -1,0 +1,25 @@
+"""Errors that a user can act on. A message is one sentence or two, and never names a patient or a file."""
+
+
+class NeuroradError(Exception):
+    """Base of every error that is shown without a traceback."""
+
+
+class InputError(NeuroradError, ValueError):
+    """The caller sent something that cannot be used."""
+
+
+class LimitError(InputError):
+    """The input is past a limit in `neurorad.core.limits`."""
+
+
+class UnknownModelError(InputError):
+    """No bundle has that name or digest."""
+
+
+class BundleError(InputError):
+    """A bundle is incomplete, altered or of a later format."""
+
+
+class UnavailableError(NeuroradError):
+    """A service or a device cannot be used now."""

@@ -1,0 +1,7 @@
+"""Limits on input, set above what hospitals send and checked before memory is taken."""
+
+MAX_UPLOAD_BYTES = 2 * 2**30
+MAX_UNPACKED_BYTES = 4 * 2**30
+MAX_FILES = 20_000
+MAX_VOXELS = 200_000_000
+MAX_FIELD_OF_VIEW_MM = 1000.0

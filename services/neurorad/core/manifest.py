@@ -1,0 +1,91 @@
+"""A bundle's `manifest.json`: everything that serving needs to know about a model."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, StringConstraints
+
+from neurorad.core.volume import MaskOrigin
+
+ModelName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=64)]
+
+
+class Record(BaseModel):
+    """A frozen group of settings that refuses unknown keys."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class PreprocessingSettings(Record):
+    normalisation: Literal["air-brain"] = "air-brain"
+
+
+class SegmenterSettings(Record):
+    """The UNet++ and the slices that it is shown. The defaults are the paper's network."""
+
+    widths: tuple[Annotated[int, Field(ge=1)], ...] = Field((32, 64, 128, 256, 512), min_length=2)
+    squeeze_excitation: bool = False
+    stem_stride: Literal[1, 2] = 1  # 2 runs the nested network at half resolution
+    context_mm: float = Field(0.0, ge=0)  # above 0, the slices this far below and above are channels too
+    pixel_mm: PositiveFloat = 1.0
+    min_slice_mm: PositiveFloat = 2.0  # thinner slices are averaged to this
+    threshold: float = Field(0.5, gt=0, lt=1)
+    seed_threshold: float = Field(0.5, gt=0, lt=1)  # a lesion is kept if some voxel of it reaches this
+
+    @property
+    def channels(self) -> int:
+        return 3 if self.context_mm else 1
+
+    @property
+    def size_multiple(self) -> int:
+        """Rows and columns must divide by this."""
+        return self.stem_stride << (len(self.widths) - 1)
+
+
+class FeatureSettings(Record):
+    aggregation: Literal["slices"] = "slices"
+    bins: int = Field(32, ge=2, le=256)
+    spacing_mm: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (5.0, 1.0, 1.0)  # slice, row, column
+
+
+class ClinicalVariable(Record):
+    name: str
+    unit: str = ""
+    low: float  # the plausible range, in `unit`
+    high: float
+    optional: bool = False  # if missing, the training median stands in
+
+
+class ClassifierSettings(Record):
+    outcome: str
+    inputs: tuple[str, ...]  # the ONNX input's columns: features, then clinical variables
+    clinical: tuple[ClinicalVariable, ...]
+    training_mean: tuple[float, ...]  # of each input; contributions are measured from here
+    threshold: float = Field(ge=0, le=1)
+    outlier_limit: float
+    origins: tuple[MaskOrigin, ...]  # those that the classifier was evaluated on
+
+
+class Figure(Record):
+    """A measured value with its 95% interval."""
+
+    metric: str
+    patients: str  # who it was measured on
+    n: int
+    value: float
+    low: float | None
+    high: float | None
+
+
+class Manifest(Record):
+    format_version: Literal[1] = 1
+    name: ModelName
+    description: str
+    population: str
+    data: str
+    licence: str
+    preprocessing: PreprocessingSettings = PreprocessingSettings()
+    segmenter: SegmenterSettings
+    features: FeatureSettings = FeatureSettings()
+    classifier: ClassifierSettings | None = None
+    performance: tuple[Figure, ...] = ()
+    files: dict[ModelName, str] = {}  # file name to "sha256:..."

@@ -1,0 +1,113 @@
+"""Voxels together with their geometry."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from neurorad.core.errors import InputError
+from neurorad.core.geometry import Geometry
+
+if TYPE_CHECKING:
+    from nibabel.nifti1 import Nifti1Image
+
+# NIfTI indexes (column, row, slice); this swaps an affine's columns between that order and ours.
+NIFTI_AXES = [2, 1, 0, 3]
+
+
+class MaskOrigin(StrEnum):
+    """Where a mask came from. Each origin shifts the features, so a classifier has a figure for each."""
+
+    DRAWN = "drawn"
+    PREDICTED = "predicted"
+
+
+@dataclass(frozen=True, eq=False)
+class Volume:
+    """A 3-D image, in the axis order of the file that it came from."""
+
+    voxels: NDArray[Any]  # (slice, row, column); integers or floats
+    geometry: Geometry
+
+    def __post_init__(self) -> None:
+        _check_shape(self.voxels, self.geometry)
+
+    def axial(self) -> Self:
+        """Return this image on `Geometry.axial`; no value changes."""
+        grid = self.geometry.axial()
+        return type(self)(self.geometry.reorder(self.voxels, grid), grid)
+
+    def require_finite(self, name: str) -> None:
+        """Refuse NaN and infinite values; `name` is what the message calls this image."""
+        if self.voxels.dtype.kind == "f" and (bad := np.count_nonzero(~np.isfinite(self.voxels))):
+            raise InputError(f"The {name} holds {bad:,} NaN or infinite voxels; export it without them.")
+
+    def to_nifti(self) -> "Nifti1Image":
+        return _to_nifti(self.voxels, self.geometry)
+
+
+@dataclass(frozen=True, eq=False)
+class Mask:
+    """Lesion voxels on the grid of the scan that they belong to."""
+
+    voxels: NDArray[np.bool_]  # (slice, row, column)
+    geometry: Geometry
+    origin: MaskOrigin
+
+    def __post_init__(self) -> None:
+        _check_shape(self.voxels, self.geometry)
+
+    @classmethod
+    def drawn(cls, labels: Volume, grid: Geometry) -> Self:
+        """Return the non-zero voxels of a user's label image on `grid`, which it must share."""
+        labels.require_finite("mask")
+        values = labels.voxels[labels.voxels != 0]
+        if values.size and values.min() != values.max():
+            distinct = np.unique(values)
+            if distinct[0] < 0 or np.abs(distinct - np.rint(distinct)).max() > 1e-3:
+                raise InputError(
+                    "The mask holds fractions or negative values, as a scan or a probability map does; "
+                    "give a label image with 0 outside the lesion."
+                )
+        return cls(labels.voxels != 0, labels.geometry, MaskOrigin.DRAWN).on(grid)
+
+    def on(self, grid: Geometry) -> Self:
+        """Return this mask in the axis order of `grid`, which must hold the same voxels."""
+        own = self.geometry.aligned_with(grid)
+        if own.shape != grid.shape:
+            raise InputError(
+                f"The mask is {self.geometry.size_text} voxels but the scan is "
+                f"{grid.aligned_with(self.geometry).size_text}; export the mask on this scan's grid."
+            )
+        if (distance := own.distance_mm(grid)) > min(grid.spacing_mm) / 2:
+            raise InputError(
+                f"The mask lies up to {distance:.1f} mm away from the scan's voxels, so it may belong to "
+                "another scan; export the mask on this scan's grid."
+            )
+        return type(self)(self.geometry.reorder(self.voxels, grid), grid, self.origin)
+
+    @property
+    def volume_ml(self) -> float:
+        return int(np.count_nonzero(self.voxels)) * self.geometry.voxel_ml
+
+    def to_nifti(self) -> "Nifti1Image":
+        return _to_nifti(self.voxels.astype(np.uint8), self.geometry)
+
+
+def _check_shape(voxels: NDArray[Any], geometry: Geometry) -> None:
+    if voxels.shape != geometry.shape:
+        raise InputError(f"The voxels have shape {voxels.shape} but their geometry has {geometry.shape}.")
+
+
+def _to_nifti(voxels: NDArray[Any], geometry: Geometry) -> "Nifti1Image":
+    from nibabel.nifti1 import Nifti1Image
+
+    affine = geometry.affine[:, NIFTI_AXES]
+    image = Nifti1Image(voxels.T, affine, dtype=voxels.dtype)
+    # Viewers differ in which of the two transforms they read.
+    image.set_qform(affine, "scanner")
+    image.set_sform(affine, "scanner")
+    image.header.set_xyzt_units("mm")
+    return image

@@ -1,0 +1,74 @@
+"""The chain of four stages, written once for the Python API, training and the gateway."""
+
+from collections.abc import Awaitable, Mapping
+from time import perf_counter
+from typing import Protocol, TypeVar
+
+from neurorad.core.bundle import Bundle
+from neurorad.core.clinical import clinical_values, missing_values
+from neurorad.core.result import Features, Measurements, ModelId, Result, Risk, Status, Withheld
+from neurorad.core.scan import Scan
+from neurorad.core.study import Clinical, Study
+from neurorad.core.volume import Mask
+
+Answer = TypeVar("Answer")
+
+
+class Stages(Protocol):
+    """The four stages, in this process or behind gRPC. The bundle pins one model through all of them."""
+
+    async def preprocess(self, bundle: Bundle, study: Study) -> Scan: ...
+
+    async def segment(self, bundle: Bundle, scan: Scan) -> Mask: ...
+
+    async def measure(self, bundle: Bundle, scan: Scan, mask: Mask) -> Measurements: ...
+
+    async def classify(
+        self, bundle: Bundle, features: Features, clinical: Mapping[str, float]
+    ) -> Risk | Withheld: ...
+
+
+async def predict(stages: Stages, bundle: Bundle, study: Study, clinical: Clinical) -> Result:
+    """Run one study through the stages. A stage with nothing to do is not called and has no timing."""
+    classifier = bundle.manifest.classifier
+    values, messages = clinical_values(classifier.clinical if classifier else (), clinical)
+    timings_ms: dict[str, float] = {}
+
+    async def timed(stage: str, call: Awaitable[Answer]) -> Answer:
+        start = perf_counter()
+        answer = await call
+        timings_ms[stage] = round(1000 * (perf_counter() - start), 1)
+        return answer
+
+    scan = await timed("preprocessing", stages.preprocess(bundle, study))
+    mask = scan.mask or await timed("segmentation", stages.segment(bundle, scan))
+    measured = await timed("features", stages.measure(bundle, scan, mask))
+
+    status, risk, reasons = Status.OK, None, list(scan.concerns)
+    if measured.count == 0:
+        status = Status.NO_LESION
+        messages.append("The supplied mask is empty." if scan.mask else "No lesion was found.")
+    elif classifier:
+        reasons += missing_values(classifier.clinical, values)
+        if mask.origin not in classifier.origins:
+            reasons.append(f"This model was not evaluated on {mask.origin} masks.")
+        if not reasons:
+            match await timed("classification", stages.classify(bundle, measured.features, values)):
+                case Risk() as risk:
+                    pass
+                case Withheld() as withheld:
+                    reasons += withheld.reasons
+        if reasons:
+            status = Status.RISK_WITHHELD
+
+    return Result(
+        status=status,
+        model=ModelId(bundle.name, bundle.digest),
+        mask=mask.on(scan.source),
+        volume_ml=measured.volume_ml,
+        count=measured.count,
+        features=measured.features,
+        risk=risk,
+        messages=(*reasons, *messages),
+        timings_ms=timings_ms,
+    )

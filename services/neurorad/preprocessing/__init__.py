@@ -1,0 +1,1 @@
+"""Stage 1: check, orient and normalise a scan."""

@@ -1,0 +1,1 @@
+"""Making bundles from recipes. The only part of neurorad that imports torch."""
