@@ -1,0 +1,67 @@
+"""Finding the files that a caller means, on disk or in a zip, within the limits."""
+
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from os import PathLike
+from pathlib import Path
+from typing import NoReturn
+from zipfile import ZipFile, ZipInfo
+
+from neurorad.core.errors import InputError, LimitError
+from neurorad.core.limits import MAX_FILES, MAX_UNPACKED_BYTES
+
+ZIP_SIGNATURE = b"PK\x03\x04"
+
+
+def list_files(paths: str | PathLike[str] | Iterable[str | PathLike[str]]) -> list[Path]:
+    """Return the given files and all files under the given folders, each once, in a repeatable order."""
+    given = [paths] if isinstance(paths, str | PathLike) else paths
+    found = list(islice((file for path in given for file in _files_at(path)), MAX_FILES + 1))
+    _check_count(len(found))
+    if not found:
+        raise InputError("There is no file to read; give a NIfTI file, or a DICOM series as a folder or zip.")
+    return list(dict.fromkeys(found))
+
+
+def zip_members(archive: ZipFile) -> list[ZipInfo]:
+    """Return an archive's files. `zipfile` never unpacks more than the sizes that are checked here."""
+    members = [member for member in archive.infolist() if not member.filename.endswith("/")]
+    _check_count(len(members))
+    if (size := sum(member.file_size for member in members)) > MAX_UNPACKED_BYTES:
+        raise LimitError(
+            f"The zip unpacks to {size / 2**30:.1f} GiB; the limit is {MAX_UNPACKED_BYTES / 2**30:g} GiB."
+        )
+    if any(member.flag_bits & 1 for member in members):
+        raise InputError("The zip is protected by a password; unpack it first.")
+    return members
+
+
+def _check_count(files: int) -> None:
+    if files > MAX_FILES:
+        raise LimitError(f"The input holds more than {MAX_FILES:,} files; give one series only.")
+
+
+def _files_at(path: str | PathLike[str]) -> Iterator[Path]:
+    if not os.fspath(path) or "\0" in os.fspath(path):  # pathlib takes "" for the current folder
+        raise InputError("The path is empty or malformed; name a file or a folder.")
+    try:
+        mode = Path(path).stat().st_mode
+        if stat.S_ISREG(mode):
+            yield Path(path)
+        elif stat.S_ISDIR(mode):
+            for folder, folders, names in os.walk(path, onerror=refuse_unreadable):
+                folders.sort()
+                yield from filter(Path.is_file, (Path(folder, name) for name in sorted(names)))
+        else:
+            raise InputError("The path is a pipe or a device; save the image to a file first.")
+    except OSError as error:
+        refuse_unreadable(error)
+
+
+def refuse_unreadable(error: OSError) -> NoReturn:
+    """Raise the system's reason without the path, which often holds a patient's name."""
+    if isinstance(error, FileNotFoundError | NotADirectoryError):
+        raise InputError("The file or folder does not exist; check the path.") from None
+    raise InputError(f"A file or folder cannot be read ({error.strerror}).") from None

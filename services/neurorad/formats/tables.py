@@ -1,0 +1,100 @@
+"""CSV and xlsx files as rows of text, in and out."""
+
+import csv
+import io
+import re
+import warnings
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any, TextIO
+
+from neurorad.core.errors import InputError, NeuroradError
+from neurorad.formats.files import ZIP_SIGNATURE, zip_members
+
+Rows = list[list[str]]  # the first is row 1 as a spreadsheet shows it
+
+_XLS_SIGNATURE = b"\xd0\xcf\x11\xe0"
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+
+
+def readings(path: Path) -> Iterator[Rows]:
+    """Yield each way to read a table: a workbook's visible sheets, or text split at each usual separator.
+
+    The caller knows which columns it expects, so it can tell the right one without guessing.
+    """
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"The table cannot be opened ({error.strerror}); check its path.") from None
+    if content.startswith(_XLS_SIGNATURE):
+        raise InputError("The table is an old or password-protected workbook; save it as xlsx or CSV UTF-8.")
+    if content.startswith(ZIP_SIGNATURE):
+        yield from _sheets(content)
+        return
+    try:
+        text = content.decode("utf-8-sig")
+        for separator in ",;\t|":
+            rows = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+            yield [[cell.strip() for cell in row] for row in rows]
+    except UnicodeDecodeError:
+        raise InputError("The table is not UTF-8 text; save it as CSV UTF-8 or xlsx.") from None
+    except csv.Error:
+        raise InputError("The table has a quotation mark that is never closed, or is not CSV.") from None
+
+
+def write_table(target: str | PathLike[str] | TextIO, rows: Iterable[Mapping[str, object]]) -> None:
+    """Write CSV whose columns are the rows' keys in order of first use. None and absent keys are blank.
+
+    Text that a spreadsheet would run as a formula gets an apostrophe in front. A file starts with a
+    byte-order mark only if it holds more than ASCII, because Excel then needs one.
+    """
+    rows = list(rows)
+    columns = list(dict.fromkeys(name for row in rows for name in row))
+    buffer = io.StringIO()
+    lines = [columns, *([row.get(name) for name in columns] for row in rows)] if rows else []
+    csv.writer(buffer, lineterminator="\n").writerows([_inert(cell) for cell in line] for line in lines)
+    text = buffer.getvalue()
+    if isinstance(target, str | PathLike):
+        Path(target).write_bytes(text.encode("ascii" if text.isascii() else "utf-8-sig"))
+    else:
+        target.write(text)
+
+
+def _inert(cell: object) -> str:
+    text = "" if cell is None else " ".join(str(cell).splitlines())
+    if _NUMBER.fullmatch(text):
+        return text
+    # Where the list separator is not a comma, Excel also starts a cell after a semicolon or a tab.
+    return re.sub(r'(^|[;\t])(?=[ "]*[=+\-@])', r"\1'", text)
+
+
+def _sheets(content: bytes) -> list[Rows]:
+    from openpyxl import load_workbook
+
+    try:
+        zip_members(zipfile.ZipFile(io.BytesIO(content)))
+        with warnings.catch_warnings(action="ignore"):
+            shown = load_workbook(io.BytesIO(content), data_only=True)
+        return [
+            [[_cell_text(cell).strip() for cell in row] for row in sheet.iter_rows(min_row=1, min_col=1)]
+            for sheet in shown.worksheets
+            if sheet.sheet_state == "visible"
+        ]
+    except NeuroradError:
+        raise
+    except Exception:  # openpyxl passes on whatever zipfile and the XML parser raise
+        raise InputError("The table is not a readable xlsx workbook; save it as xlsx or CSV UTF-8.") from None
+
+
+def _cell_text(cell: Any) -> str:
+    """Return a cell at full precision, with the leading zeros or per cent sign that its format shows."""
+    if cell.value is None:
+        return ""
+    if type(cell.value) not in (int, float):
+        return str(cell.value)
+    if re.fullmatch(r"0(\.0+)?%", cell.number_format):
+        return f"{100 * cell.value:.15g}%"
+    text = str(int(cell.value) if cell.value % 1 == 0 else cell.value)
+    return text.zfill(len(cell.number_format)) if re.fullmatch("0+", cell.number_format) else text
