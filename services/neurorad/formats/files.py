@@ -2,17 +2,21 @@
 
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 from os import PathLike
 from pathlib import Path
-from typing import NoReturn
+from typing import IO, NoReturn
 from zipfile import ZipFile, ZipInfo
 
-from neurorad.core.errors import InputError, LimitError
+from neurorad.core.errors import InputError, LimitError, NeuroradError
 from neurorad.core.limits import MAX_FILES, MAX_UNPACKED_BYTES
 
 ZIP_SIGNATURE = b"PK\x03\x04"
+
+# Opens a file or a zip member anew. It has no name, so nothing can come to depend on one or repeat it.
+Opener = Callable[[], IO[bytes]]
 
 
 def list_files(paths: str | PathLike[str] | Iterable[str | PathLike[str]]) -> list[Path]:
@@ -38,6 +42,23 @@ def zip_members(archive: ZipFile) -> list[ZipInfo]:
     return members
 
 
+@contextmanager
+def refusing(message: str) -> Iterator[None]:
+    """Turn whatever a parser raises into an InputError.
+
+    Parsers fail on damaged bytes with every kind of exception, and their text quotes header values and
+    paths, so it is left out of the traceback too.
+    """
+    try:
+        yield
+    except NeuroradError:
+        raise
+    except PermissionError as error:
+        _refuse_unreadable(error)
+    except Exception:
+        raise InputError(message) from None
+
+
 def _check_count(files: int) -> None:
     if files > MAX_FILES:
         raise LimitError(f"The input holds more than {MAX_FILES:,} files; give one series only.")
@@ -51,16 +72,16 @@ def _files_at(path: str | PathLike[str]) -> Iterator[Path]:
         if stat.S_ISREG(mode):
             yield Path(path)
         elif stat.S_ISDIR(mode):
-            for folder, folders, names in os.walk(path, onerror=refuse_unreadable):
+            for folder, folders, names in os.walk(path, onerror=_refuse_unreadable):
                 folders.sort()
                 yield from filter(Path.is_file, (Path(folder, name) for name in sorted(names)))
         else:
             raise InputError("The path is a pipe or a device; save the image to a file first.")
     except OSError as error:
-        refuse_unreadable(error)
+        _refuse_unreadable(error)
 
 
-def refuse_unreadable(error: OSError) -> NoReturn:
+def _refuse_unreadable(error: OSError) -> NoReturn:
     """Raise the system's reason without the path, which often holds a patient's name."""
     if isinstance(error, FileNotFoundError | NotADirectoryError):
         raise InputError("The file or folder does not exist; check the path.") from None

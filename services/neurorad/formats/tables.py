@@ -10,8 +10,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, TextIO
 
-from neurorad.core.errors import InputError, NeuroradError
-from neurorad.formats.files import ZIP_SIGNATURE, zip_members
+from neurorad.core.errors import InputError
+from neurorad.formats.files import ZIP_SIGNATURE, refusing, zip_members
 
 Rows = list[list[str]]  # the first is row 1 as a spreadsheet shows it
 
@@ -73,7 +73,7 @@ def _inert(cell: object) -> str:
 def _sheets(content: bytes) -> list[Rows]:
     from openpyxl import load_workbook
 
-    try:
+    with refusing("The table is not a readable xlsx workbook; save it as xlsx or CSV UTF-8."):
         zip_members(zipfile.ZipFile(io.BytesIO(content)))
         with warnings.catch_warnings(action="ignore"):
             shown = load_workbook(io.BytesIO(content), data_only=True)
@@ -82,10 +82,6 @@ def _sheets(content: bytes) -> list[Rows]:
             for sheet in shown.worksheets
             if sheet.sheet_state == "visible"
         ]
-    except NeuroradError:
-        raise
-    except Exception:  # openpyxl passes on whatever zipfile and the XML parser raise
-        raise InputError("The table is not a readable xlsx workbook; save it as xlsx or CSV UTF-8.") from None
 
 
 def _cell_text(cell: Any) -> str:
