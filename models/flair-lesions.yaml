@@ -1,0 +1,32 @@
+name: flair-lesions
+description: Lesion mask, volume and radiomic features from a FLAIR scan. It gives no risk.
+population: >-
+  Adults with a lower-grade glioma or multiple sclerosis, scanned with an axial or 3-D FLAIR that covers
+  the brain. It marks bright lesions and does not tell one disease from another.
+data: >-
+  80 lower-grade glioma scans from TCGA-LGG with masks by Buda, Saha and Mazurowski (Comput Biol Med
+  109:218, 2019; CC BY-NC-SA 4.0). 12 multiple sclerosis scans with masks by Bashiri Bawil, Shamsi and
+  Shakeri Bavil, Golgasht Medical Imaging Center, Tabriz (MIT). 3 from MSLesSeg by Guarnera, Rondinella
+  et al. (Scientific Data 12, 2025; CC BY 4.0).
+licence: CC BY-NC-SA 4.0. Non-commercial use only, because of the glioma data.
+split:
+  file: split.csv
+segmenter:
+  network:
+    widths: [16, 32, 64, 96, 128]
+    stem_stride: 2
+    context_mm: 4
+  steps: 16000
+  batch: 12
+  crop: 128
+  site_weights: {tabriz: 2.2, mslesseg: 2.2}
+  optimiser: muon
+  learning_rate: 0.003
+  weight_decay: 0.05
+  bfloat16: true
+  validate_every: 2000
+  augmentation:
+    thick_slices: 0.3
+    skull_stripping: 0.12
+    synthetic_lesions: 0.12
+    lesion_contrast: 0.3

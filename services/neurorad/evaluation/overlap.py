@@ -1,0 +1,44 @@
+"""Agreement between a predicted mask and a reference."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from neurorad.core.volume import Mask
+
+
+@dataclass(frozen=True)
+class Overlap:
+    dice: float
+    lesion_slice_dice: float | None  # the paper's figure; it cannot see false positives on other slices
+    lesion_f1: float  # a lesion counts as found, or as real, if it touches one in the other mask
+    false_positive_ml: float  # in predicted lesions that touch no reference lesion
+
+
+def dice(predicted: NDArray[np.bool_], reference: NDArray[np.bool_]) -> float:
+    """Return the Dice coefficient; two empty masks agree fully."""
+    total = np.count_nonzero(predicted) + np.count_nonzero(reference)
+    return float(2 * np.count_nonzero(predicted & reference) / total) if total else 1.0
+
+
+def overlap(predicted: Mask, reference: Mask) -> Overlap:
+    """Compare two masks on one axial grid."""
+    ours, theirs = predicted.voxels, reference.voxels
+    by_slice = [dice(a, b) for a, b in zip(ours, theirs, strict=True) if b.any()]
+    precision, stray_voxels = _touching(ours, theirs)
+    recall, _ = _touching(theirs, ours)
+    return Overlap(
+        dice=dice(ours, theirs),
+        lesion_slice_dice=float(np.mean(by_slice)) if by_slice else None,
+        lesion_f1=2 * precision * recall / (precision + recall) if precision + recall else 0.0,
+        false_positive_ml=stray_voxels * predicted.geometry.voxel_ml,
+    )
+
+
+def _touching(voxels: NDArray[np.bool_], other: NDArray[np.bool_]) -> tuple[float, int]:
+    """Return the share of lesions that overlap `other`, and the number of voxels in the rest."""
+    labels, count = ndimage.label(voxels, np.ones((3, 3, 3), np.bool_))
+    touched = np.unique(labels[voxels & other])
+    return len(touched) / count if count else 1.0, int(np.count_nonzero(~np.isin(labels[voxels], touched)))

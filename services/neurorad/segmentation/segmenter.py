@@ -1,0 +1,69 @@
+"""Lesion masks from a UNet++."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from neurorad.core.bundle import Bundle
+from neurorad.core.manifest import SegmenterSettings
+from neurorad.core.onnx import CUDA, Runtime, session
+from neurorad.core.scan import Scan
+from neurorad.core.volume import Mask, MaskOrigin
+from neurorad.segmentation.view import View, channel_offsets
+
+SEGMENTER_FILE = "segmenter.onnx"
+_GPU_BATCH = 32
+_MIN_TISSUE = 0.3  # a slice with nothing brighter is air
+
+# (batch, channel, row, column) intensities to (batch, row, column) lesion probabilities
+Network = Callable[[NDArray[np.float32]], NDArray[np.float32]]
+
+
+def segment(bundle: Bundle, scan: Scan, runtime: Runtime) -> Mask:
+    """Return the lesions that the bundle's network finds, on the scan's grid."""
+    settings = bundle.manifest.segmenter
+    network, provider = _network(bundle, runtime)
+    # On a CPU one slice at a time stays in the cache, which is faster than any batch.
+    probability = lesion_probability(network, scan, settings, _GPU_BATCH if provider == CUDA else 1)
+    return Mask(lesions(probability, settings), scan.image.geometry, MaskOrigin.PREDICTED)
+
+
+def warm_up(bundle: Bundle, runtime: Runtime) -> str:
+    """Load the bundle's network, run it once, and return the ONNX Runtime provider in use."""
+    settings = bundle.manifest.segmenter
+    network, provider = _network(bundle, runtime)
+    network(np.zeros((1, settings.channels, settings.size_multiple, settings.size_multiple), np.float32))
+    return provider
+
+
+def lesion_probability(
+    network: Network, scan: Scan, settings: SegmenterSettings, batch: int = 1
+) -> NDArray[np.float32]:
+    """Return each voxel's probability of lesion, on the scan's grid."""
+    view = View.of(scan, settings)
+    image = view.image(scan)
+    offsets = channel_offsets(view.axes[0].step_mm, settings)
+    wanted = np.flatnonzero(image.max(axis=(1, 2)) > _MIN_TISSUE)
+    probability = np.zeros_like(image)
+    for start in range(0, len(wanted), batch):
+        slices = wanted[start : start + batch]
+        probability[slices] = network(image.take(slices[:, None] + offsets, axis=0, mode="clip"))
+    return view.to_native(probability)
+
+
+def lesions(probability: NDArray[np.float32], settings: SegmenterSettings) -> NDArray[np.bool_]:
+    """Return the connected regions over the threshold that somewhere reach the seed threshold."""
+    voxels = probability >= settings.threshold
+    for box in ndimage.find_objects(voxels.view(np.uint8)):
+        labels, count = ndimage.label(voxels[box], np.ones((3, 3, 3), np.bool_))
+        seeded = np.zeros(count + 1, np.bool_)
+        seeded[labels[probability[box] >= settings.seed_threshold]] = True
+        voxels[box] &= seeded[labels]
+    return voxels
+
+
+def _network(bundle: Bundle, runtime: Runtime) -> tuple[Network, str]:
+    loaded = session(bundle, SEGMENTER_FILE, runtime)
+    return lambda slices: loaded.run(None, {"slices": slices})[0], loaded.get_providers()[0]

@@ -1,0 +1,98 @@
+"""Recipes: YAML files that say how to train."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+import yaml
+from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, model_validator
+
+from neurorad.core.bundle import first_problem, shipped_models
+from neurorad.core.errors import InputError
+from neurorad.core.manifest import ClinicalVariable, FeatureSettings, ModelName, Record, SegmenterSettings
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class SplitSettings(Record):
+    file: Path | None = None  # ids whose part is already fixed, relative to the recipe
+    validation: Share = 0.12
+    test: Share = 0.2
+
+
+class Augmentation(Record):
+    """The share of training crops that gets each change."""
+
+    thick_slices: Share = 0.0
+    skull_stripping: Share = 0.0
+    synthetic_lesions: Share = 0.0
+    lesion_contrast: Share = 0.0
+
+
+class SegmenterRecipe(Record):
+    network: SegmenterSettings = SegmenterSettings()
+    steps: PositiveInt
+    batch: int = Field(12, ge=2)
+    crop: PositiveInt = 128  # pixels a side
+    lesion_share: Share = 0.6  # of crops that are placed on a lesion
+    site_weights: dict[str, PositiveFloat] = {}  # how much more often a site's patients are drawn
+    optimiser: Literal["adamw", "muon"] = "adamw"
+    learning_rate: PositiveFloat = 3e-3
+    weight_decay: float = Field(0.01, ge=0)
+    bfloat16: bool = False  # about twice as fast on processors that have it, far slower on others
+    validate_every: PositiveInt = 1000
+    augmentation: Augmentation = Augmentation()
+
+    @model_validator(mode="after")
+    def _crop_fits(self) -> Self:
+        if self.crop % self.network.size_multiple:
+            raise ValueError(f"crop must be a multiple of {self.network.size_multiple}")
+        return self
+
+
+class ClassifierRecipe(Record):
+    """Model D. The training defaults are the paper's (section 2.7), which gives no batch or patience."""
+
+    outcome_column: str
+    outcome: str  # what a positive means, in words
+    clinical: tuple[ClinicalVariable, ...] = ()
+    epochs: PositiveInt = 500
+    patience: PositiveInt = 30
+    batch: int = Field(16, ge=2)
+    learning_rate: PositiveFloat = 5e-4
+    weight_decay: float = Field(1e-4, ge=0)
+    input_noise: float = Field(0.02, ge=0)
+    folds: int = Field(5, ge=2)
+    repeats: PositiveInt = 5
+
+
+class Recipe(Record):
+    name: ModelName
+    description: str
+    population: str
+    data: str
+    licence: str
+    limits: tuple[str, ...] = ()  # for the model card
+    split: SplitSettings = SplitSettings()
+    segmenter: SegmenterRecipe | str  # how to train one, or the name or folder of a bundle that has one
+    features: FeatureSettings = FeatureSettings()
+    classifier: ClassifierRecipe | None = None
+
+
+def load_recipe(name_or_file: str) -> Recipe:
+    """Return a shipped recipe by name, or the one in a YAML file."""
+    shipped = {path.stem: path for path in shipped_models().glob("*.yaml")}
+    path = shipped.get(name_or_file, Path(name_or_file))
+    if not path.is_file():
+        raise InputError(
+            f"There is no recipe {name_or_file!r}; give a YAML file or one of {', '.join(sorted(shipped))}."
+        )
+    try:
+        recipe = Recipe.model_validate(yaml.safe_load(path.read_bytes()))
+    except yaml.YAMLError as error:
+        raise InputError(f"The recipe is not valid YAML: {' '.join(str(error).split())}") from error
+    except ValidationError as error:
+        raise InputError(f"The recipe cannot be used: {first_problem(error)}.") from error
+    if recipe.split.file:
+        split = recipe.split.model_copy(update={"file": path.parent / recipe.split.file})
+        return recipe.model_copy(update={"split": split})
+    return recipe

@@ -1,0 +1,55 @@
+"""One split of patients, shared by the segmenter and every classifier."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping
+from enum import StrEnum
+from pathlib import Path
+
+import numpy as np
+
+from neurorad.core.errors import InputError
+from neurorad.formats.cohort import read_cohort
+from neurorad.training.recipe import SplitSettings
+
+
+class Part(StrEnum):
+    TRAIN = "train"
+    VALIDATION = "validation"
+    TEST = "test"
+
+
+def read_split(file: Path | None) -> dict[str, Part]:
+    """Return the parts in a table with `id` and `split` columns; nothing for no file."""
+    try:
+        return (
+            {case.id: Part(case.values["split"].lower()) for case in read_cohort(file).cases} if file else {}
+        )
+    except (KeyError, ValueError) as error:
+        raise InputError(
+            "The recipe's split file must be a table of id and split: train, validation or test."
+        ) from error
+
+
+def split_patients(
+    strata: Mapping[str, Hashable], fixed: Mapping[str, Part], settings: SplitSettings, seed: int
+) -> dict[str, Part]:
+    """Return each id's part: the fixed one if it has one, else drawn so that each stratum has its share.
+
+    The order of the table's rows does not matter.
+    """
+    groups = defaultdict(list)
+    for patient in sorted(strata.keys() - fixed.keys()):
+        groups[str(strata[patient])].append(patient)
+    rng = np.random.default_rng(seed)
+    order = [groups[key][i] for key in sorted(groups) for i in rng.permutation(len(groups[key]))]
+    shares = {
+        Part.TEST: settings.test,
+        Part.VALIDATION: settings.validation,
+        Part.TRAIN: 1 - settings.test - settings.validation,
+    }
+    # Dealing each patient to the part that is furthest behind keeps small strata from all rounding one way.
+    parts, dealt = dict(fixed), dict.fromkeys(shares, 0)
+    for count, patient in enumerate(order, 1):
+        parts[patient] = part = max(shares, key=lambda part: shares[part] * count - dealt[part])
+        dealt[part] += 1
+    return {patient: parts[patient] for patient in strata}
