@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import partial
 from os import PathLike
+from pathlib import Path
 from typing import IO, cast
 from zipfile import ZipFile, ZipInfo
 
@@ -34,7 +35,7 @@ def read(source: ImageSource) -> Volume:
     paths = [source] if isinstance(source, str | PathLike) else source
     if isinstance(paths, Sequence) and all(isinstance(path, str | PathLike) for path in paths):
         with refusing("A file cannot be read; check that the disk or share is still there."):
-            files = _by_kind(partial(path.open, "rb") for path in list_files(paths))
+            files = _by_kind(partial(_open_file, path) for path in list_files(paths))
         if len(files[Kind.ZIP]) == 1 and not (files[Kind.DICOM] or files[Kind.NIFTI]):
             return _read_zip(files[Kind.ZIP][0])
         return _read_files(files)
@@ -67,6 +68,10 @@ def _read_zip(opener: Opener) -> Volume:
             archive = ZipFile(stream)
             files = _by_kind(partial(_open_member, archive, member) for member in zip_members(archive))
         return _read_files(files)
+
+
+def _open_file(path: Path) -> IO[bytes]:
+    return path.open("rb")
 
 
 def _open_member(archive: ZipFile, member: ZipInfo) -> IO[bytes]:

@@ -53,7 +53,7 @@ def write_table(target: str | PathLike[str] | TextIO, rows: Iterable[Mapping[str
     rows = list(rows)
     columns = list(dict.fromkeys(name for row in rows for name in row))
     buffer = io.StringIO()
-    lines = [columns, *([row.get(name) for name in columns] for row in rows)] if rows else []
+    lines: list[Iterable[object]] = [columns, *(map(row.get, columns) for row in rows)] if rows else []
     csv.writer(buffer, lineterminator="\n").writerows([_inert(cell) for cell in line] for line in lines)
     text = buffer.getvalue()
     if isinstance(target, str | PathLike):

@@ -76,8 +76,8 @@ def _read_syntax(stream: IO[bytes]) -> uid.UID | None:
     return syntax
 
 
-def _read_header(stream: IO[bytes], syntax: uid.UID | None) -> tuple[Dataset, tuple[int, int | None] | None]:
-    """Return the header, and the offset and length of the pixel data, if any. Compressed data has no length."""
+def _read_header(stream: IO[bytes], syntax: uid.UID | None) -> tuple[Dataset, tuple[int, int] | None]:
+    """Return the header, and the offset and length of the pixel data, if any."""
     stopped_at = []
 
     def stop(tag: int, vr: str | None, length: int) -> bool:
@@ -98,7 +98,7 @@ def _read_header(stream: IO[bytes], syntax: uid.UID | None) -> tuple[Dataset, tu
         raise InputError("A DICOM file holds floating-point pixels, as a parametric map does; give the scan.")
     if tag > _PIXEL_DATA:
         return header, None
-    return header, (stream.tell() + tag_bytes, None if length == _UNDEFINED_LENGTH else length)
+    return header, (stream.tell() + tag_bytes, length)
 
 
 def _require_whole(header: Dataset, stream: IO[bytes]) -> None:
@@ -115,6 +115,8 @@ def _require_whole(header: Dataset, stream: IO[bytes]) -> None:
 def _encoding(header: Dataset, syntax: uid.UID | None) -> Encoding:
     if header.PhotometricInterpretation != "MONOCHROME2" or "ModalityLUTSequence" in header:
         raise InputError("The series stores inverted or looked-up grey values; export the scanner's images.")
+    if header.BitsAllocated not in (8, 16, 32) or min(header.Rows, header.Columns) < 1:
+        raise InputError(DAMAGED)
     return Encoding(
         syntax=str(syntax or uid.ImplicitVRLittleEndian),
         shape=(int(header.get("NumberOfFrames") or 1), int(header.Rows), int(header.Columns)),

@@ -108,7 +108,7 @@ def _geometry(frames: list[Frame], slots: NDArray[np.intp]) -> Geometry:
     step_mm, origin_mm = np.polyfit(numbers, positions_mm, 1)
     if (off_mm := np.abs(positions_mm - origin_mm - np.outer(numbers, step_mm)).max()) > JITTER_MM:
         raise InputError(
-            f"The series' slices are unevenly spaced or shifted, by up to {off_mm:.1f} mm; give one even stack."
+            f"The series' slices are unevenly spaced or shifted, by up to {off_mm:.1f} mm; give one stack."
         )
     along_row, down_column = np.median([frame.orientation for frame in frames], axis=0)
     row_mm, column_mm = np.median([frame.spacing_mm for frame in frames], axis=0)
