@@ -139,12 +139,14 @@ WAVELET = tuple(
 LOCATION = (
     Feature("location_n_slices", "slices that hold lesion"),
     Feature("location_slice_fraction", "their share of all slices"),
-    Feature("location_z_mean", "mean height of those slices"),
-    Feature("location_z_std", "standard deviation of their heights"),
-    Feature("location_z_min", "height of the lowest"),
-    Feature("location_z_max", "height of the highest"),
-    Feature("location_centroid_x", "centroid from the head's centre, towards the patient's left", "mm"),
-    Feature("location_centroid_y", "centroid from the head's centre, towards the back", "mm"),
+    Feature("location_z_mean", "mean of z / (Z - 1) over those slices"),
+    Feature("location_z_std", "standard deviation of the same"),
+    Feature("location_z_min", "lowest such z"),
+    Feature("location_z_max", "highest such z"),
+    Feature(
+        "location_centroid_x", "mean of their centroids, to the patient's left of the head's centre", "mm"
+    ),
+    Feature("location_centroid_y", "mean of their centroids, behind the head's centre", "mm"),
     Feature("location_area_total", "lesion area summed over slices", "mm²"),
     Feature("location_area_mean", "mean lesion area of the slices that hold any", "mm²"),
     Feature("location_area_max", "largest lesion area in one slice", "mm²"),

@@ -1,0 +1,53 @@
+"""How kernels are compiled and cached."""
+
+import logging
+from collections.abc import Callable
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# NumPy's error model turns 0 / 0 into NaN, which is how a kernel says "undefined".
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that other kernels call."""
+    return cast(Function, numba.njit(**_OPTIONS)(function))
+
+
+def entry_point(function: Function) -> Function:
+    """Compile a function that Python calls, and cache it on disk together with the kernels under it.
+
+    numba checks a cache against the function's own file only. It names the cache after the function, so a
+    digest of every kernel goes into that name. It tries `NUMBA_CACHE_DIR`, the package's folder and the
+    user's cache folder in turn.
+    """
+    function.__qualname__ += f"_{_source_digest()}"
+    try:
+        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
+    except RuntimeError:
+        _warn_uncached()
+        return kernel(function)
+
+
+@cache
+def _source_digest() -> str:
+    files = sorted(Path(__file__).parent.glob("*.py"))
+    return sha256(b"\0".join(file.read_bytes() for file in files)).hexdigest()[:16]
+
+
+@cache
+def _warn_uncached() -> None:
+    logging.getLogger(__name__).warning(
+        "No folder can hold the compiled feature code, so every start compiles it; "
+        "set NUMBA_CACHE_DIR to a writable folder."
+    )

@@ -1,0 +1,131 @@
+"""Summaries of a list of numbers, which several families share."""
+
+from math import isfinite, log2, sqrt
+
+import numpy as np
+
+from neurorad.features.kernels.jit import Floats, Integers, kernel
+
+# Integer intensities lie exactly on bin edges, where the rounding of a scale factor would pick their bin.
+EDGE_NUDGE = 1e-4
+
+
+@kernel
+def limits(values: Floats) -> tuple[float, float]:
+    """Return the lowest and the highest value."""
+    low = high = values[0]
+    for value in values:
+        low = value if value < low else low
+        high = value if value > high else high
+    return low, high
+
+
+@kernel
+def moments(values: Floats, flat: bool) -> tuple[float, float, float, float, float, float]:
+    """Return mean, variance, skewness, excess kurtosis, mean absolute deviation and energy.
+
+    Skewness and kurtosis are 0 for `flat` values, as IBSI defines them.
+    """
+    count, first = len(values), values[0]
+    total = energy = 0.0
+    for value in values:
+        total += value - first  # so that equal values have exactly their own mean
+        energy += value * value
+    mean = first + total / count
+    m1 = m2 = m3 = m4 = 0.0
+    for value in values:
+        deviation = value - mean
+        square = deviation * deviation
+        m1 += abs(deviation)
+        m2 += square
+        m3 += square * deviation
+        m4 += square * square
+    variance = m2 / count
+    skewness = 0.0 if flat else m3 / (m2 * sqrt(variance))
+    kurtosis = 0.0 if flat else m4 / (m2 * variance) - 3
+    return mean, variance, skewness, kurtosis, m1 / count, energy
+
+
+@kernel
+def discretise(values: Floats, low: float, width: float, bins: int, levels: Integers) -> Floats:
+    """Write grey levels 1 to `bins` into `levels`, and return the count at each level.
+
+    Bins of `width` start at `low`, which no value is below; the last is open above.
+    """
+    counts = np.zeros(bins + 1)
+    scale = 1 / width
+    for index, value in enumerate(values):
+        position = (value - low) * scale + EDGE_NUDGE
+        level = int(position) + 1 if position < bins else bins
+        levels[index] = level
+        counts[level] += 1
+    return counts
+
+
+@kernel
+def bin_evenly(values: Floats, bins: int, noise: float, levels: Integers) -> tuple[Floats, bool]:
+    """Discretise between the lowest and highest value; return the counts and whether the values are flat.
+
+    Flat values, all within `noise` of each other, take level 1: rounding is not texture.
+    """
+    low, high = limits(values)
+    flat = high - low <= noise
+    return discretise(values, low, np.inf if flat else (high - low) / bins, bins, levels), flat
+
+
+@kernel
+def entropy(counts: Floats, total: float) -> float:
+    """Return the entropy in bits of `counts`, which sum to `total`."""
+    bits = 0.0
+    for count in counts:
+        if count > 0:
+            bits -= count / total * log2(count / total)
+    return bits
+
+
+@kernel
+def percentile(values: Floats, percent: float) -> float:
+    """Return a whole percentile, linear between ranks as NumPy's is. This reorders `values`."""
+    rank, remainder = divmod(int(percent) * (len(values) - 1), 100)
+    start, stop = 0, len(values)
+    above = np.inf  # the lowest value from `stop` on
+    ties_left = False
+    pivot = 0.0
+    seed = 1
+    # Quickselect. The partition has no branch, which makes it several times faster on noisy values.
+    while stop - start > 1:
+        if not ties_left:
+            seed = (seed * 48271) & 0x7FFFFFFF
+            pivot = values[start + ((seed * (stop - start)) >> 31)]
+        split = start
+        for index in range(start, stop):
+            value = values[index]
+            values[index] = values[split]
+            values[split] = value
+            split += (not value > pivot) if ties_left else value < pivot
+        if ties_left and rank < split:
+            if rank + 1 < split:
+                return pivot
+            for value in values[split:stop]:
+                above = value if value < above else above
+            break
+        # Nothing was below the pivot, so the next pass must split off its equals to make progress.
+        ties_left = split == start
+        if rank < split:
+            stop, above = split, pivot
+        else:
+            start = split
+    below: float = values[rank]
+    return below + (above - below) * remainder / 100 if remainder else below
+
+
+@kernel
+def mean_of_defined(rows: Floats, out: Floats) -> None:
+    """Write each column's mean over its finite values into `out`; NaN if it has none."""
+    for column in range(rows.shape[1]):
+        total = count = 0.0
+        for row in range(rows.shape[0]):
+            if isfinite(rows[row, column]):
+                total += rows[row, column]
+                count += 1
+        out[column] = total / count

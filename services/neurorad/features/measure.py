@@ -1,0 +1,35 @@
+"""The features stage: a scan and its mask to volume, lesion count and 121 features."""
+
+import numpy as np
+
+from neurorad.core.manifest import FeatureSettings
+from neurorad.core.result import Measurements
+from neurorad.core.scan import Scan
+from neurorad.core.volume import Mask
+from neurorad.features.grid import lesion_patch
+from neurorad.features.location import NO_LOCATION, location_features
+from neurorad.features.names import RADIOMIC_NAMES
+from neurorad.features.region import bounding_box, count_lesions
+from neurorad.features.slices import margin_pixels, slice_features
+
+
+def measure(scan: Scan, mask: Mask, settings: FeatureSettings) -> Measurements:
+    """Return volume and count on the scan's own voxels, and the features on the grid of `settings`.
+
+    Every name is always there, with None for what is undefined. A mask on another grid is refused.
+    """
+    mask = mask.on(scan.image.geometry)
+    box = bounding_box(mask.voxels)
+    if box is None:
+        return Measurements(0.0, 0, dict.fromkeys(RADIOMIC_NAMES) | NO_LOCATION)
+    patch = lesion_patch(scan.image, mask, box, settings.spacing_mm, margin_pixels())
+    features = slice_features(patch.image, patch.mask, settings.spacing_mm[1:], settings.bins)
+    features |= location_features(patch, scan.head.centre_mm)
+    return Measurements(mask.volume_ml, count_lesions(mask.voxels[box]), features)
+
+
+def warm_up() -> None:
+    """Load the compiled kernels, or compile them if this installation has not yet."""
+    mask = np.ones((1, 1, 1), np.bool_)
+    slice_features(np.ones(mask.shape), mask, (1.0, 1.0), 2)
+    count_lesions(mask)
