@@ -140,7 +140,7 @@ LOCATION = (
     Feature("location_n_slices", "slices that hold lesion"),
     Feature("location_slice_fraction", "their share of all slices"),
     Feature("location_z_mean", "mean of z / (Z - 1) over those slices"),
-    Feature("location_z_std", "standard deviation of the same"),
+    Feature("location_z_std", "standard deviation of z / (Z - 1) over them"),
     Feature("location_z_min", "lowest such z"),
     Feature("location_z_max", "highest such z"),
     Feature(
