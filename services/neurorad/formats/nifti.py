@@ -64,7 +64,7 @@ def _read_header(stream: IO[bytes]) -> Nifti1Header:
     start = stream.read(4)
     little = start[0] != 0
     size = int.from_bytes(start, "little" if little else "big")
-    kind = Nifti2Header if size == Nifti2Header.sizeof_hdr else Nifti1Header
+    kind: type[Nifti1Header] = Nifti2Header if size == Nifti2Header.sizeof_hdr else Nifti1Header
     # nibabel's own check would log what it finds, and repair a voxel size of 0 to a guess of 1 mm.
     header: Nifti1Header = kind(start + stream.read(size - 4), "<" if little else ">", check=False)
     if not 1 <= header["dim"][0] <= 7 or header["bitpix"] not in (0, 8 * header.get_data_dtype().itemsize):

@@ -35,13 +35,12 @@ def readings(path: Path) -> Iterator[Rows]:
         return
     try:
         text = content.decode("utf-8-sig")
-        for separator in ",;\t|":
-            rows = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-            yield [[cell.strip() for cell in row] for row in rows]
     except UnicodeDecodeError:
         raise InputError("The table is not UTF-8 text; save it as CSV UTF-8 or xlsx.") from None
-    except csv.Error:
-        raise InputError("The table has a quotation mark that is never closed, or is not CSV.") from None
+    splits = [_split(text, separator) for separator in ",;\t|"]
+    yield from (rows for rows in splits if rows is not None)
+    if None in splits:
+        raise InputError("The table has a quotation mark that is never closed, or is not CSV.")
 
 
 def write_table(target: str | PathLike[str] | TextIO, rows: Iterable[Mapping[str, object]]) -> None:
@@ -68,6 +67,16 @@ def _inert(cell: object) -> str:
         return text
     # Where the list separator is not a comma, Excel also starts a cell after a semicolon or a tab.
     return re.sub(r'(^|[;\t])(?=[ "]*[=+\-@])', r"\1'", text)
+
+
+def _split(text: str, separator: str) -> Rows | None:
+    """Return None where an open quotation mark would swallow the rest, and with it an added blank line."""
+    lines = io.StringIO(text + "\n\n", newline="")
+    try:
+        rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
+    except csv.Error:
+        return None
+    return None if rows[-1] else [[cell.strip() for cell in row] for row in rows]
 
 
 def _sheets(content: bytes) -> list[Rows]:

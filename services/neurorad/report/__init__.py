@@ -1,0 +1,1 @@
+"""Results as files for people: a self-contained HTML page, JSON and the mask."""
