@@ -50,8 +50,9 @@ class _Planes:
             lattice = np.arange(axis.min() - 2 * width_mm, axis.max() + 3 * width_mm, 1.3 * width_mm)
             bumps = np.exp(-0.5 * np.minimum((np.subtract.outer(axis, lattice) / width_mm) ** 2, 30))
             weights.append((bumps / np.linalg.norm(bumps, axis=1, keepdims=True)).astype(np.float32))
-        heights = self._rng.standard_normal([bumps.shape[1] for bumps in weights], np.float32)
-        field: Field = weights[1] @ np.tensordot(weights[0], heights, 1) @ weights[2].T
+        field: Field = self._rng.standard_normal([bumps.shape[1] for bumps in weights], np.float32)
+        for bumps in weights:  # each pass interpolates the first axis and puts it last
+            field = np.tensordot(field, bumps, (0, 1))
         return field
 
     def ellipsoid(self, centre: Triple, radii: Triple) -> Field:

@@ -8,7 +8,7 @@ from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import IO, NoReturn
-from zipfile import ZipFile, ZipInfo
+from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile, ZipInfo
 
 from neurorad.core.errors import InputError, LimitError, NeuroradError
 from neurorad.core.limits import MAX_FILES, MAX_UNPACKED_BYTES
@@ -39,6 +39,9 @@ def zip_members(archive: ZipFile) -> list[ZipInfo]:
         )
     if any(member.flag_bits & 1 for member in members):
         raise InputError("The zip is protected by a password; unpack it first.")
+    # zipfile unpacks bzip2 and LZMA without a bound on memory, and Deflate64 not at all.
+    if any(member.compress_type not in (ZIP_STORED, ZIP_DEFLATED) for member in members):
+        raise InputError("The zip is compressed with a method other than Deflate; unpack it first.")
     return members
 
 

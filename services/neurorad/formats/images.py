@@ -18,7 +18,7 @@ from neurorad.formats.files import Opener, list_files, refusing, zip_members
 from neurorad.formats.kinds import HEAD_BYTES, Kind, kind_of
 
 _WANTED = "give a NIfTI file, or a DICOM series as a folder or zip"
-_DAMAGED_ZIP = "The zip is cut off, damaged or packed with an unusual method; pack and send it again."
+_DAMAGED_ZIP = "The zip is cut off or damaged; pack and send it again."
 
 
 def read(source: ImageSource) -> Volume:

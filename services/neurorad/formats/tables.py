@@ -85,18 +85,28 @@ def _sheets(content: bytes) -> list[Rows]:
     with refusing("The table is not a readable xlsx workbook; save it as xlsx or CSV UTF-8."):
         zip_members(zipfile.ZipFile(io.BytesIO(content)))
         with warnings.catch_warnings(action="ignore"):
-            shown = load_workbook(io.BytesIO(content), data_only=True)
-        return [
-            [[_cell_text(cell).strip() for cell in row] for row in sheet.iter_rows(min_row=1, min_col=1)]
-            for sheet in shown.worksheets
-            if sheet.sheet_state == "visible"
-        ]
+            results, formulas = (
+                load_workbook(io.BytesIO(content), read_only=True, data_only=data_only).worksheets
+                for data_only in (True, False)
+            )
+            pairs = zip(results, formulas, strict=True)
+            return [_sheet(*pair) for pair in pairs if pair[0].sheet_state == "visible"]
 
 
-def _cell_text(cell: Any) -> str:
+def _sheet(results: Any, formulas: Any) -> Rows:
+    for sheet in (results, formulas):
+        sheet.reset_dimensions()  # some programs state a wrong size
+    return [
+        [_cell_text(*cells).strip() for cells in zip(*rows, strict=True)]
+        for rows in zip(results.rows, formulas.values, strict=True)
+    ]
+
+
+def _cell_text(cell: Any, typed: object) -> str:
     """Return a cell at full precision, with the leading zeros or per cent sign that its format shows."""
     if cell.value is None:
-        return ""
+        # A formula that was never calculated must not pass for a value that was not measured.
+        return str(typed or "") if cell.data_type == "n" else ""
     if type(cell.value) not in (int, float):
         return str(cell.value)
     if re.fullmatch(r"0(\.0+)?%", cell.number_format):

@@ -81,7 +81,7 @@ def _draw(grey: NDArray[np.uint8], lesion: NDArray[np.bool_], size: tuple[int, i
     picture = Image.fromarray(grey).resize(size, Image.Resampling.BICUBIC).convert("RGB")
     inside = np.asarray(Image.fromarray(lesion.astype(np.float32)).resize(size, Image.Resampling.BOX)) > 0
     grown = inside
-    for _ in range(2):
+    for _ in range(3):
         padded = np.pad(grown, 1)
         grown = grown | padded[:-2, 1:-1] | padded[2:, 1:-1] | padded[1:-1, :-2] | padded[1:-1, 2:]
     picture.paste(OUTLINE_RGB, mask=Image.fromarray(grown & ~inside))

@@ -18,8 +18,10 @@ from neurorad.formats.dicom.quiet import DAMAGED, quiet_pydicom
 from neurorad.formats.files import Opener
 
 _PIXEL_DATA = 0x7FE00010
-_FLOAT_PIXEL_DATA = 0x7FE00008
+_FLOAT_PIXEL_DATA = (0x7FE00008, 0x7FE00009)
+_TRAILING_GROUPS = (0x7FE1, 0xFFFA, 0xFFFC)  # vendors' raw data, signatures and padding
 _UNDEFINED_LENGTH = 0xFFFFFFFF
+_MAX_ELEMENT_BYTES = 2**28
 _MR_IMAGES = (uid.MRImageStorage, uid.EnhancedMRImageStorage, uid.LegacyConvertedEnhancedMRImageStorage)
 
 
@@ -81,7 +83,9 @@ def _read_header(stream: IO[bytes], syntax: uid.UID | None) -> tuple[Dataset, tu
     stopped_at = []
 
     def stop(tag: int, vr: str | None, length: int) -> bool:
-        if 0 < int(tag) < _FLOAT_PIXEL_DATA:  # a run of zeros would parse as endless empty elements
+        if 0 < int(tag) < _FLOAT_PIXEL_DATA[0]:  # a run of zeros would parse as endless empty elements
+            if _MAX_ELEMENT_BYTES < length < _UNDEFINED_LENGTH:
+                raise InputError(DAMAGED)
             return False
         stopped_at.append((int(tag), 8 if vr is None else 12, length))
         return True
@@ -92,13 +96,13 @@ def _read_header(stream: IO[bytes], syntax: uid.UID | None) -> tuple[Dataset, tu
         _require_whole(header, stream)
         return header, None
     tag, tag_bytes, length = stopped_at[-1]
-    if tag == 0:
-        raise InputError(DAMAGED)
-    if tag < _PIXEL_DATA:
+    if tag == _PIXEL_DATA:
+        return header, (stream.tell() + tag_bytes, length)
+    if tag in _FLOAT_PIXEL_DATA:
         raise InputError("A DICOM file holds floating-point pixels, as a parametric map does; give the scan.")
-    if tag > _PIXEL_DATA:
+    if tag >> 16 in _TRAILING_GROUPS:
         return header, None
-    return header, (stream.tell() + tag_bytes, length)
+    raise InputError(DAMAGED)  # a wrong length has led the parser astray
 
 
 def _require_whole(header: Dataset, stream: IO[bytes]) -> None:

@@ -18,6 +18,7 @@ from neurorad.formats.grids import square_grid
 
 JITTER_MM = 0.1  # scanners round positions, some to one decimal
 _ROUNDING = 1e-3  # of direction cosines, and relative of pixel spacing
+_MAX_LOCALIZERS_A_PLANE = 12
 _LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 
@@ -68,7 +69,9 @@ def _without_localizers(frames: list[Frame]) -> list[Frame]:
     commonest = np.linalg.eigh(normals.T @ normals).eigenvectors[:, -1]
     main = normals[np.abs(normals @ commonest).argmax()]
     kept = [frame for frame, normal in zip(frames, normals, strict=True) if abs(normal @ main) > 0.7]
-    return kept if len(kept) >= 0.75 * len(frames) else []
+    if len(frames) - len(kept) <= min(3, len(kept) / 3):
+        return kept
+    return [] if len(kept) <= _MAX_LOCALIZERS_A_PLANE else frames
 
 
 def _require_one_plane(frames: list[Frame]) -> None:

@@ -1,0 +1,142 @@
+import csv
+import io
+
+import numpy as np
+import pytest
+from openpyxl import Workbook
+
+from neurorad import InputError
+from neurorad.formats.cohort import Case, read_cohort, write_table
+
+CLEAN = "id,site,flair,mask,age,c3\n007,Zürich,a/flair.nii,a/mask.nii,48,1.26\n12,,b/flair.nii,,61,\n"
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(content):
+        path = tmp_path / "cohort"
+        if isinstance(content, Workbook):
+            content.save(path)
+        else:
+            path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_cohort(path)
+
+    return load
+
+
+@pytest.fixture
+def cases(tmp_path):
+    return (
+        Case("007", "Zürich", tmp_path / "a/flair.nii", tmp_path / "a/mask.nii", {"age": "48", "c3": "1.26"}),
+        Case("12", None, tmp_path / "b/flair.nii", None, {"age": "61", "c3": ""}),
+    )
+
+
+SAVED = {
+    "clean": CLEAN,
+    "semicolons": CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "separator line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "windows": "\ufeff" + CLEAN.replace("\n", "\r\n").replace("/", "\\"),
+    "letter case": CLEAN.replace("id,site,flair,mask,age", "ID,Site,FLAIR,Mask,AGE"),
+    "image for flair": CLEAN.replace(",flair,", ",image,"),
+    "spaces": CLEAN.replace(",", " , "),
+    "quotes": CLEAN.replace("Zürich", '"Zürich"').replace("id", '"id"'),
+    "empty rows and columns": "\n" + "".join(f",{line},,\n,,,\n" for line in CLEAN.splitlines()),
+    "title": "Glioma study, 2024\nID,S-17\n\n" + CLEAN,
+    "short row": CLEAN.removesuffix(",\n"),
+    "repeated header": CLEAN.replace("\n12", "\nid,site,flair,mask,age,c3\n12"),
+    "NA for no file": CLEAN.replace(",,61", ",NA,61"),
+}
+
+
+@pytest.mark.parametrize("text", SAVED.values(), ids=SAVED)
+def test_a_table_saved_in_any_ordinary_way_gives_the_same_cohort(load, cases, text):
+    cohort = load(text)
+    assert cohort.columns == ("id", "site", "flair", "mask", "age", "c3")
+    assert cohort.cases == cases
+
+
+def test_decimal_commas_stay_in_their_cell(load):
+    assert load("id;c3;c4\n1;1,26;0,3\n").cases[0].values == {"c3": "1,26", "c4": "0,3"}
+
+
+def test_a_workbook_gives_what_its_cells_show(load, cases):
+    workbook = Workbook()
+    workbook.active.append(["Notes come first"])
+    hidden, sheet = workbook.create_sheet(), workbook.create_sheet()
+    hidden.append(["id", "old"])
+    hidden.sheet_state = "hidden"
+    for row in (
+        ["Glioma study"],
+        [],
+        ["ID", "site", "flair", "mask", "age", "c3"],
+        [7, "Zürich", "a\\flair.nii", "a\\mask.nii", 48.0, 1.26],
+        [12, None, "b/flair.nii", None, 61],
+    ):
+        sheet.append(row)
+    sheet["A4"].number_format = "000"
+    assert load(workbook).cases == cases
+
+
+def test_a_percentage_keeps_its_sign_and_an_uncalculated_formula_is_not_blank(load):
+    workbook = Workbook()
+    workbook.active.append(["id", "share", "age"])
+    workbook.active.append([1, 0.07, "=2024-1970"])
+    workbook.active["B2"].number_format = "0%"
+    assert load(workbook).cases[0].values == {"share": "7%", "age": "=2024-1970"}
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("patient,age\nDoe,54\n", "no column named id"),
+        ("id,age\n", "no rows"),
+        ("id,age\nDoe,54\n\nRoe,60\nDoe,54\n", "repeats an id in rows 2 and 5"),
+        ("id,age\nDoe,54\n,60\n", "Row 3 of the table has no id"),
+        ("id,c3,age\nDoe,1,26,54\n", "Row 2 of the table has more cells"),
+        ("id,flair,Image\nDoe,a,b\n", "more than one 'flair' column"),
+        ('id,note\nDoe,"see scan\nRoe,none\n', "quotation mark"),
+        (CLEAN.encode("cp1252"), "not UTF-8"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+        (b"\xd0\xcf\x11\xe0\xa1\xb1", "save it as xlsx"),
+        (b"PK\3\4 cut off", "not a readable xlsx"),
+    ],
+)
+def test_a_table_that_cannot_be_trusted_is_refused_with_the_cause_and_no_id(load, content, cause):
+    with pytest.raises(InputError, match=cause) as raised:
+        load(content)
+    assert "Doe" not in str(raised.value)
+
+
+def test_a_missing_table_is_an_input_error(tmp_path):
+    with pytest.raises(InputError, match="cannot be opened"):
+        read_cohort(tmp_path / "absent.csv")
+
+
+@pytest.mark.parametrize(
+    ("cell", "written"),
+    [
+        ("=1+1", "'=1+1"),
+        ("+SUM(A1)", "'+SUM(A1)"),
+        ("-2+3", "'-2+3"),
+        ("@A1", "'@A1"),
+        ("\r=1", "' =1"),
+        ("a;=1", "a;'=1"),
+        ("left-sided, large", "left-sided, large"),
+        (np.float64(-1.5e-07), "-1.5e-07"),
+        ("-3", "-3"),
+        (None, ""),
+    ],
+)
+def test_written_text_is_never_a_formula_and_numbers_stay_numbers(cell, written):
+    stream = io.StringIO()
+    write_table(stream, [{"id": "1", "=column": cell}])
+    assert list(csv.reader(stream.getvalue().splitlines())) == [["id", "'=column"], ["1", written]]
+
+
+def test_a_written_file_has_every_rows_columns_and_a_mark_only_where_excel_needs_one(tmp_path):
+    write_table(tmp_path / "out.csv", [{"id": "a", "error": "none"}, {"id": "b", "risk": 0.25}])
+    assert (tmp_path / "out.csv").read_bytes() == b"id,error,risk\na,none,\nb,,0.25\n"
+    write_table(tmp_path / "out.csv", [{"id": "ü"}])
+    assert (tmp_path / "out.csv").read_bytes() == b"\xef\xbb\xbfid\n\xc3\xbc\n"
