@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+pytest_plugins = ["tests.stack"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 
@@ -20,3 +22,11 @@ def data():
     if not folder or not Path(folder).is_dir():
         unavailable("NEURORAD_TEST_DATA does not name the reference data folder (see docs/development.md)")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def synthetic():
+    """The generated FLAIR and the mask of its lesion."""
+    from neurorad.demo.synthetic import synthetic_flair
+
+    return synthetic_flair()

@@ -6,7 +6,8 @@ import pytest
 from openpyxl import Workbook
 
 from neurorad import InputError
-from neurorad.formats.cohort import Case, read_cohort, write_table
+from neurorad.formats.cohort import Case, read_cohort
+from neurorad.formats.tables import write_table
 
 CLEAN = "id,site,flair,mask,age,c3\n007,Zürich,a/flair.nii,a/mask.nii,48,1.26\n12,,b/flair.nii,,61,\n"
 

@@ -1,8 +1,10 @@
 """Bundles on disk, and finding one by name or digest."""
 
 import hashlib
+import logging
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Self
 
@@ -92,7 +94,21 @@ class ModelStore:
     def _all(self) -> list[Bundle]:
         patterns = (MANIFEST, f"*/{MANIFEST}")
         paths = (path for folder in self._folders for glob in patterns for path in sorted(folder.glob(glob)))
-        return [Bundle.open(path.parent) for path in paths]
+        return [bundle for path in paths if (bundle := _open_if_whole(path.parent))]
+
+
+def _open_if_whole(folder: Path) -> Bundle | None:
+    """A bundle that is broken, or still being copied in, must not fail requests for the others."""
+    try:
+        return Bundle.open(folder)
+    except BundleError as error:
+        _warn_once(f"Skipping the model in {folder.name!r}. {error}")
+        return None
+
+
+@cache
+def _warn_once(message: str) -> None:
+    logging.getLogger(__name__).warning("%s", message)
 
 
 def shipped_models() -> Path:

@@ -18,6 +18,7 @@ NOT_MEASURED = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
 _QUANTITY = re.compile(
     r"([-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?)\s*(%|[^\W\d_]+(?:\s*/\s*[^\W\d_]+)?)?"
 )
+_LARGEST = 1e30  # the classifier works in float32
 _COMMA_OR_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
@@ -66,15 +67,19 @@ def _value(variable: ClinicalVariable, entry: object) -> float | None:
     value = float(number.replace(",", "."))
     if unit and unit != variable.unit:
         value = _convert(variable, value, unit)
-    if not variable.low <= value <= variable.high:
+    low, high = variable.plausible or (-_LARGEST, _LARGEST)
+    if not low <= value <= high:
         raise InputError(
-            f"{variable.name} is {text}, which is not plausible; give a value {_expected(variable)}."
+            f"{variable.name} is {text}, which is not plausible for this model; give a value {_expected(variable)}."
         )
     return value
 
 
 def _expected(variable: ClinicalVariable) -> str:
-    return f"from {variable.low:g} to {variable.high:g} {variable.unit}".strip()
+    if variable.plausible is None:
+        return f"in {variable.unit}" if variable.unit else "as in the training table"
+    low, high = variable.plausible
+    return f"from {low:g} to {high:g} {variable.unit}".strip()
 
 
 def _convert(variable: ClinicalVariable, value: float, unit: str) -> float:

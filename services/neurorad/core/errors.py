@@ -23,3 +23,23 @@ class BundleError(InputError):
 
 class UnavailableError(NeuroradError):
     """A service or a device cannot be used now."""
+
+
+class BusyError(UnavailableError):
+    """A service has all the work that it accepts; the same request may be sent again shortly."""
+
+
+class DeadlineError(UnavailableError):
+    """The answer did not come in the time allowed."""
+
+
+class AbandonedError(NeuroradError):
+    """The caller left before the answer."""
+
+
+class TokenError(NeuroradError):
+    """The API token is missing or is not one of the server's."""
+
+
+class InternalError(NeuroradError):
+    """A service failed in a way that is not the caller's doing; its log says where."""

@@ -5,3 +5,4 @@ MAX_UNPACKED_BYTES = 4 * 2**30
 MAX_FILES = 20_000
 MAX_VOXELS = 200_000_000
 MAX_FIELD_OF_VIEW_MM = 1000.0
+MAX_FIELD_BYTES = 64 * 2**10  # a text field of a request, such as the clinical values

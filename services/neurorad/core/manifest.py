@@ -50,8 +50,7 @@ class FeatureSettings(Record):
 class ClinicalVariable(Record):
     name: str
     unit: str = ""
-    low: float  # the plausible range, in `unit`
-    high: float
+    plausible: tuple[float, float] | None = None  # lowest and highest, in `unit`
     optional: bool = False  # if missing, the training median stands in
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 from neurorad.core.bundle import Bundle
 from neurorad.core.errors import UnavailableError
+from neurorad.core.machine import available_cores
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession
@@ -37,7 +38,7 @@ def open_session(model: bytes, runtime: Runtime) -> "InferenceSession":
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = runtime.threads or _cores()
+    options.intra_op_num_threads = runtime.threads or available_cores()
     # An idle pool that spins takes the core from the stage that runs next.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     on_gpu = runtime.device != "cpu" and CUDA in onnxruntime.get_available_providers() and _has_gpu_driver()
@@ -56,10 +57,6 @@ def open_session(model: bytes, runtime: Runtime) -> "InferenceSession":
 @lru_cache(maxsize=8)
 def _cached_session(bundle: Bundle, file: str, runtime: Runtime) -> "InferenceSession":
     return open_session(bundle.read(file), runtime)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _has_gpu_driver() -> bool:

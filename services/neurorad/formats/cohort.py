@@ -1,16 +1,15 @@
 """A cohort table: one row a patient, with image paths and clinical columns."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
+from typing import Literal
 
 from neurorad.core.clinical import NOT_MEASURED
 from neurorad.core.errors import InputError
-from neurorad.formats.tables import Rows, readings, write_table
-
-__all__ = ["Case", "Cohort", "read_cohort", "write_table"]
+from neurorad.formats.tables import Rows, readings
 
 _SYNONYMS = {"image": "flair"}
 
@@ -25,6 +24,11 @@ class Case:
     mask: Path | None
     values: Mapping[str, str]  # every other column as text, "" where blank
 
+    def require(self, column: Literal["flair", "mask"]) -> Path:
+        if (path := self.flair if column == "flair" else self.mask) is None:
+            raise InputError(f"The {column} cell is blank.")
+        return path
+
 
 @dataclass(frozen=True)
 class Cohort:
@@ -32,7 +36,7 @@ class Cohort:
     cases: tuple[Case, ...]
 
 
-def read_cohort(path: str | PathLike[str]) -> Cohort:
+def read_cohort(path: str | PathLike[str], needs: Iterable[str] = ()) -> Cohort:
     """Read a CSV or xlsx cohort. Image paths are relative to the table, and messages name rows, not ids."""
     path = Path(path)
     rows, header_index = _find_table(path)
@@ -40,6 +44,10 @@ def read_cohort(path: str | PathLike[str]) -> Cohort:
     columns = [name for name in header if name]
     if repeated := [name for name in columns if columns.count(name) > 1]:
         raise InputError(f"The table has more than one {repeated[0][:40]!r} column; keep or rename one.")
+    if absent := [name for name in needs if name.casefold() not in columns]:
+        raise InputError(
+            f"The table has no column {absent[0]!r}; its columns are {', '.join(columns)[:300]}."
+        )
 
     cases = {
         number: _case(number, header, row, path.absolute().parent)

@@ -14,7 +14,7 @@ from neurorad.core.scan import Head
 _CELL_MM = 4.0  # coarse enough to average noise away, and to cost the same for every matrix size
 _TISSUE_FRACTION = 0.35  # of the way from air to typical tissue
 _CORE_DEPTH = 0.35  # of the head's greatest depth; scalp and orbits lie shallower
-_MAX_TOP_AREA = 0.55  # of the largest slice's area
+_MAX_TOP_AREA = 0.65  # of the largest slice's area
 
 
 @dataclass(frozen=True, eq=False)

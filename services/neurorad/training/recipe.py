@@ -1,5 +1,6 @@
 """Recipes: YAML files that say how to train."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -9,6 +10,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, model_v
 from neurorad.core.bundle import first_problem, shipped_models
 from neurorad.core.errors import InputError
 from neurorad.core.manifest import ClinicalVariable, FeatureSettings, ModelName, Record, SegmenterSettings
+from neurorad.features.names import FEATURE_NAMES
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -35,6 +37,7 @@ class SegmenterRecipe(Record):
     crop: PositiveInt = 128  # pixels a side
     lesion_share: Share = 0.6  # of crops that are placed on a lesion
     site_weights: dict[str, PositiveFloat] = {}  # how much more often a site's patients are drawn
+    site_groups: dict[str, str] = {}  # sites to report together, under a name; the rest are "other"
     optimiser: Literal["adamw", "muon"] = "adamw"
     learning_rate: PositiveFloat = 3e-3
     weight_decay: float = Field(0.01, ge=0)
@@ -64,6 +67,17 @@ class ClassifierRecipe(Record):
     folds: int = Field(5, ge=2)
     repeats: PositiveInt = 5
 
+    @model_validator(mode="after")
+    def _names_differ(self) -> Self:
+        names = [
+            name.casefold() for name in (self.outcome_column, *(variable.name for variable in self.clinical))
+        ]
+        if len({*names, *FEATURE_NAMES}) < len(names) + len(FEATURE_NAMES):
+            raise ValueError(
+                "the outcome, the clinical variables and the features must all have different names"
+            )
+        return self
+
 
 class Recipe(Record):
     name: ModelName
@@ -72,10 +86,32 @@ class Recipe(Record):
     data: str
     licence: str
     limits: tuple[str, ...] = ()  # for the model card
+    earlier_test_scorings: int = Field(0, ge=0)  # how often earlier runs were scored on these test patients
     split: SplitSettings = SplitSettings()
     segmenter: SegmenterRecipe | str  # how to train one, or the name or folder of a bundle that has one
     features: FeatureSettings = FeatureSettings()
     classifier: ClassifierRecipe | None = None
+
+    def with_columns(self, outcome: str | None, clinical: Sequence[str] | None) -> Self:
+        """Return this recipe with other cohort columns. A variable that it declares keeps its unit and range."""
+        if not outcome and not clinical:
+            return self
+        if self.classifier is None:
+            raise InputError(
+                f"The recipe {self.name} trains no classifier, so it takes no outcome or clinical column."
+            )
+        settings = self.classifier.model_dump()
+        if outcome and outcome.casefold() != self.classifier.outcome_column.casefold():
+            settings |= {"outcome_column": outcome, "outcome": outcome}
+        if clinical:
+            declared = {variable.name.casefold(): variable for variable in self.classifier.clinical}
+            settings["clinical"] = [
+                declared.get(name.casefold(), ClinicalVariable(name=name)) for name in clinical
+            ]
+        try:
+            return self.model_copy(update={"classifier": ClassifierRecipe.model_validate(settings)})
+        except ValidationError as error:
+            raise InputError(f"The columns cannot be used: {first_problem(error)}.") from error
 
 
 def load_recipe(name_or_file: str) -> Recipe:

@@ -1,0 +1,53 @@
+"""An explained risk from features and clinical values."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from neurorad.classification.shapley import contributions, walks
+from neurorad.core.bundle import Bundle
+from neurorad.core.errors import InputError
+from neurorad.core.onnx import Runtime, session
+from neurorad.core.result import Features, Risk, Withheld
+
+CLASSIFIER_FILE = "classifier.onnx"
+_RUNTIME = Runtime("cpu", threads=1)  # too small to gain from more
+
+
+def classify(bundle: Bundle, features: Features, clinical: Mapping[str, float]) -> Risk | Withheld:
+    """Return the risk and each input's contribution in log-odds, unless the patient is an outlier.
+
+    An undefined feature or an absent clinical value takes the training median.
+    """
+    settings = bundle.manifest.classifier
+    if settings is None:
+        raise InputError(f"Model {bundle.name} has no classifier.")
+    patient = input_row(settings.inputs, features, clinical)
+    rows = walks(np.array(settings.training_mean, np.float32), patient)
+    logits, outlier_scores = session(bundle, CLASSIFIER_FILE, _RUNTIME).run(None, {"inputs": rows})
+    if not outlier_scores[1] <= settings.outlier_limit:
+        return Withheld(
+            (
+                f"This lesion is unlike those that the model was trained on (outlier score "
+                f"{outlier_scores[1]:.2f}, limit {settings.outlier_limit:.2f}); check the scan and the mask.",
+            )
+        )
+    shares = zip(
+        settings.inputs, contributions(logits.astype(np.float64), len(patient)).tolist(), strict=True
+    )
+    return Risk(
+        outcome=settings.outcome,
+        probability=float(np.exp(-np.logaddexp(0, -float(logits[1])))),
+        threshold=settings.threshold,
+        baseline=float(logits[0]),
+        contributions=dict(sorted(shares, key=lambda share: -abs(share[1]))),
+    )
+
+
+def input_row(
+    inputs: Sequence[str], features: Features, clinical: Mapping[str, float]
+) -> NDArray[np.float32]:
+    """Return the named values in the network's order, with NaN for those that are missing."""
+    values = {**features, **clinical}
+    return np.array([values.get(name) for name in inputs], np.float32)

@@ -1,0 +1,44 @@
+"""The `neurorad` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from neurorad.cli.demo import demo
+from neurorad.cli.features import features
+from neurorad.cli.predict import predict
+from neurorad.cli.serve import serve
+from neurorad.cli.train import train
+from neurorad.core.errors import InputError, NeuroradError
+
+
+def main() -> None:
+    """Run a command. Bad input exits with 2 and any other failure with 1, each with one sentence."""
+    app = typer.Typer(
+        no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+    )
+    app.callback()(_options)
+    for command in (demo, predict, features, train, serve):
+        app.command()(command)
+    try:
+        app()
+    except NeuroradError as error:
+        print(error, file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"neurorad {version('neurorad')}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Brain MRI to lesion mask, radiomic features and an explained risk. For research use only."""

@@ -1,0 +1,45 @@
+"""`neurorad demo`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+_MODEL = "glioma-grade"
+_SYNTHETIC_AGE = 54
+
+
+def demo(
+    flair: Annotated[Path | None, typer.Option(help="Your own scan, in place of the synthetic one.")] = None,
+    age: Annotated[
+        str | None, typer.Option(help="With --flair: the age, to run the glioma-grade example too.")
+    ] = None,
+    out: Annotated[Path, typer.Option(help="Folder for the result, mask and report.")] = Path(
+        "neurorad-demo"
+    ),
+) -> None:
+    """Start the five services, send a synthetic scan through them, and write a report."""
+    from neurorad.cli.output import make_folder, print_result
+    from neurorad.client import Client
+    from neurorad.core.bundle import DEFAULT_MODEL, ModelStore
+    from neurorad.demo.synthetic import synthetic_flair
+    from neurorad.formats.images import read
+    from neurorad.launcher import running
+    from neurorad.report.files import write_result
+
+    image = read(flair) if flair else synthetic_flair()[0]
+    # A real patient gets no made-up age, and no glioma risk that nobody asked for.
+    given_age = age or (None if flair else _SYNTHETIC_AGE)
+    model, clinical = (_MODEL, {"age": given_age}) if given_age else (DEFAULT_MODEL, {})
+    make_folder(out)
+
+    print("Starting the gateway and four services...", file=sys.stderr)
+    with running() as addresses:
+        result = Client(addresses.rest_url).predict(flair=image, clinical=clinical, model=model)
+    manifest = ModelStore().by_digest(result.model.digest).manifest
+    report = write_result(out, result, image, manifest, synthetic=not flair, clinical=clinical)
+    if not flair:
+        image.to_nifti().to_filename(out / "synthetic-flair.nii.gz")
+        print(f"Synthetic FLAIR ({image.geometry.size_text}), age {given_age}; not a real patient.")
+    print_result(result, report)

@@ -1,0 +1,94 @@
+"""Predicting for the command line, here or through a gateway, and saving what comes back."""
+
+import re
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+from neurorad.cli.output import print_json
+from neurorad.core.manifest import Manifest
+from neurorad.core.result import NOTICE, Result
+from neurorad.core.study import Clinical
+from neurorad.formats.cohort import Case, read_cohort
+from neurorad.formats.images import read
+from neurorad.formats.tables import write_table
+
+_RESULTS = "results.csv"
+_UNSAFE_IN_A_NAME = re.compile(r'[\x00-\x1f<>:"/\\|?*%]|^\.|[. ]$|(?i:(?<=^results)\.(?=csv$))')
+_SUMMARY = ("id", "status", "volume_ml", "count", "probability", "messages")
+
+
+@dataclass(frozen=True)
+class Predictor:
+    predict: Callable[..., Result]
+    manifest: Manifest
+
+    @classmethod
+    def open(cls, model: str, server: str | None, threads: int) -> Self:
+        if server:
+            from neurorad.client import Client
+
+            client = Client(server)
+            return cls(partial(client.predict, model=model), client.manifest(model))
+        from neurorad.model import load_model
+
+        local = load_model(model, threads=threads)
+        return cls(local.predict, local.bundle.manifest)
+
+    def run(
+        self, flair: Path, mask: Path | None, clinical: Clinical, out: Path | None
+    ) -> tuple[Result, Path | None]:
+        """Return one scan's result, and its report's path if `out` is given."""
+        result = self.predict(flair=flair, mask=mask, clinical=clinical)
+        if out is None:
+            return result, None
+        from neurorad.report.files import write_result
+
+        return result, write_result(out, result, read(flair), self.manifest, clinical=clinical)
+
+    def run_cohort(self, table: Path, out: Path | None, json: bool) -> None:
+        """Print a row for each case. `out` gets a folder for each, and every value in results.csv."""
+        from neurorad.cli.batch import exit_if_any_failed, run_cases
+
+        classifier = self.manifest.classifier
+        # Only the model's own variables leave the table: other columns may name the patient.
+        variables = classifier.clinical if classifier else ()
+        names = [variable.name.casefold() for variable in variables]
+        required = [variable.name for variable in variables if not variable.optional]
+
+        def work(case: Case) -> dict[str, Any]:
+            clinical = {name: case.values.get(name) for name in names}
+            folder = out and out / _UNSAFE_IN_A_NAME.sub(lambda match: f"%{ord(match[0]):02X}", case.id)
+            return self.run(case.require("flair"), case.mask, clinical, folder)[0].to_dict()
+
+        outcomes = run_cases(read_cohort(table, needs=("flair", *required)).cases, work, "Predicting")
+        answers = [
+            {"id": one.id, **(one.answer or {"status": "failed", "messages": [one.error]})}
+            for one in outcomes
+        ]
+        rows = [_row(answer) for answer in answers]
+        if out:
+            write_table(out / _RESULTS, rows)
+        if json:
+            print_json(answers)
+        else:
+            write_table(sys.stdout, [{name: row.get(name) for name in _SUMMARY} for row in rows])
+            print(NOTICE, file=sys.stderr)
+        exit_if_any_failed(outcomes)
+
+
+def _row(answer: dict[str, Any]) -> dict[str, object]:
+    lesion, risk, model = (answer.get(key) or {} for key in ("lesion", "risk", "model"))
+    return {
+        "id": answer["id"],
+        "status": answer["status"],
+        **{name: lesion.get(name) for name in ("volume_ml", "count", "origin")},
+        **{name: risk.get(name) for name in ("probability", "positive")},
+        "messages": " ".join(answer["messages"]),
+        "model": model.get("name"),
+        "digest": model.get("digest"),
+        **answer.get("features", {}),
+    }

@@ -1,0 +1,46 @@
+"""A bundle's model card."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markdown_it import MarkdownIt
+
+from neurorad.core.manifest import Manifest
+from neurorad.core.result import NOTICE
+from neurorad.training.patients import Patient
+from neurorad.training.recipe import Recipe
+
+
+def model_card(manifest: Manifest, recipe: Recipe, patients: Sequence[Patient], seed: int) -> str:
+    """Return the card as Markdown. It counts patients and names none."""
+    counts = Counter(
+        (patient.case.site or "-", "left out" if patient.left_out else patient.part) for patient in patients
+    )
+    return (
+        _templates()
+        .get_template("card.md.jinja")
+        .render(
+            manifest=manifest,
+            recipe=recipe,
+            counts=counts,
+            sites=sorted({site for site, _ in counts}),
+            seed=seed,
+            notice=NOTICE,
+        )
+    )
+
+
+def card_page(name: str, card: str) -> str:
+    """Return the card as a page that loads nothing. Markup in users' text is shown as text."""
+    body = MarkdownIt("js-default").disable(["image", "link", "autolink"]).render(card)
+    return _templates().get_template("card.html.jinja").render(name=name, body=body)
+
+
+def _templates() -> Environment:
+    return Environment(
+        loader=PackageLoader("neurorad.training", "templates"),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )

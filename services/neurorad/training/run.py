@@ -1,0 +1,83 @@
+"""One training run, from a recipe and cohorts to a bundle and its figures."""
+
+import json
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from neurorad.core.bundle import Bundle
+from neurorad.core.errors import InputError
+from neurorad.core.manifest import Figure, Manifest, SegmenterSettings
+from neurorad.formats.tables import write_table
+from neurorad.model import load_model
+from neurorad.training.card import card_page, model_card
+from neurorad.training.classifier_study import train_classifier
+from neurorad.training.patients import Patient, enrol
+from neurorad.training.recipe import Recipe
+from neurorad.training.segmenter_study import score_segmenter, train_segmenter
+from neurorad.training.split import Part
+
+
+def train(
+    recipe: Recipe, cohorts: Sequence[Path], out: Path, seed: int = 0, skip_test: bool = False
+) -> tuple[Bundle, list[Patient]]:
+    """Write `model/`, `report.html`, `predictions.csv` and `metrics.json` into `out`.
+
+    `skip_test` leaves the test patients unread, for trying settings without wearing them out.
+    An earlier model in `out` is replaced only when the new one is complete.
+    """
+    patients = [one for one in enrol(cohorts, recipe, seed) if not (skip_test and one.part == Part.TEST)]
+    final, draft = out / "model", out / ".unfinished" / "model"
+    if final.exists() and not (final / "manifest.json").is_file():
+        raise InputError(
+            "The output folder has a `model` folder that is not a bundle; choose another folder."
+        )
+    shutil.rmtree(draft, ignore_errors=True)
+    draft.mkdir(parents=True)
+
+    figures: list[Figure] = []
+    if isinstance(recipe.segmenter, str):
+        source = load_model(recipe.segmenter).bundle
+        for file in source.manifest.files:
+            if file.startswith("segmenter."):
+                (draft / file).write_bytes(source.read(file))
+        bundle = Bundle.seal(draft, _manifest(recipe, source.manifest.segmenter))
+    else:
+        train_segmenter(patients, recipe.segmenter, draft, out, seed)
+        bundle = Bundle.seal(draft, _manifest(recipe, recipe.segmenter.network))
+        figures = score_segmenter(patients, bundle, recipe.segmenter)
+    metrics: dict[str, object] = {}
+    if recipe.classifier:
+        bundle, risk_figures = train_classifier(patients, bundle, recipe.classifier, seed)
+        metrics["auc"] = risk_figures[0].model_dump()
+        figures = risk_figures + figures
+
+    manifest = bundle.manifest.model_copy(update={"performance": tuple(figures)})
+    Bundle.seal(draft, manifest)
+    card = model_card(manifest, recipe, patients, seed)
+    (draft / "MODEL_CARD.md").write_text(card, encoding="utf-8")
+    shutil.rmtree(final, ignore_errors=True)
+    draft.rename(final)
+    draft.parent.rmdir()
+
+    metrics["figures"] = [figure.model_dump() for figure in figures]
+    (out / "metrics.json").write_text(json.dumps(metrics, indent=1) + "\n", encoding="utf-8")
+    (out / "report.html").write_text(card_page(manifest.name, card), encoding="utf-8")
+    write_table(out / "predictions.csv", [_row(patient) for patient in patients])
+    return Bundle.open(final), patients
+
+
+def _manifest(recipe: Recipe, segmenter: SegmenterSettings) -> Manifest:
+    shared = recipe.model_dump(include={"name", "description", "population", "data", "licence", "features"})
+    return Manifest(segmenter=segmenter, **shared)
+
+
+def _row(patient: Patient) -> dict[str, float | str | None]:
+    return {
+        "id": patient.case.id,
+        "site": patient.case.site,
+        "split": patient.part,
+        "outcome": None if patient.outcome is None else int(patient.outcome),
+        "left_out": patient.left_out,
+        **patient.results,
+    }

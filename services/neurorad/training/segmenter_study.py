@@ -1,0 +1,90 @@
+"""Training a segmenter on a cohort's masks, and measuring it."""
+
+import zlib
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import torch
+
+from neurorad.core.bundle import Bundle
+from neurorad.core.errors import InputError
+from neurorad.core.manifest import Figure
+from neurorad.core.onnx import Runtime
+from neurorad.core.scan import Scan
+from neurorad.core.study import Study
+from neurorad.core.volume import Mask
+from neurorad.evaluation.figures import mean_figure, median_figure
+from neurorad.evaluation.overlap import Overlap, overlap
+from neurorad.preprocessing.prepare import read_scan
+from neurorad.segmentation.segmenter import SEGMENTER_FILE, segment
+from neurorad.training.crops import Example
+from neurorad.training.export import to_onnx, write_network
+from neurorad.training.patients import Patient, first_left_out
+from neurorad.training.recipe import SegmenterRecipe
+from neurorad.training.segmenter import fit_segmenter
+from neurorad.training.split import Part
+
+
+def train_segmenter(
+    patients: Sequence[Patient], recipe: SegmenterRecipe, model_folder: Path, out: Path, seed: int
+) -> None:
+    """Write the segmenter's files into `model_folder`. A checkpoint in `out` lets a stopped run go on."""
+    examples, validation = [], []
+    for patient in patients:
+        with patient.leave_out_on_error():
+            if patient.part == Part.TRAIN:
+                weight = recipe.site_weights.get(patient.case.site or "", 1.0)
+                examples.append(Example.of(*_labelled(patient), recipe.network, weight))
+            elif patient.part == Part.VALIDATION:
+                validation.append(_labelled(patient))
+    if not examples or not validation:
+        raise InputError(
+            f"The cohort has {len(examples)} usable training and {len(validation)} validation patients; "
+            f"a segmenter needs some of each.{first_left_out(patients)}"
+        )
+
+    # The name ties a checkpoint to its settings and data, so a changed run never resumes from it.
+    after_training = {"validate_every": True, "network": {"threshold", "seed_threshold"}}
+    checksum = zlib.crc32(recipe.model_dump_json(exclude=after_training).encode(), seed)  # type: ignore[arg-type]
+    for example in examples:
+        checksum = zlib.crc32(example.layers.data, checksum)
+    network = fit_segmenter(examples, validation, recipe, out / f"segmenter-{checksum:08x}.checkpoint", seed)
+    size = recipe.network.size_multiple
+    slices = torch.zeros(2, recipe.network.channels, 2 * size, 3 * size)
+    model = to_onnx(network, slices, "slices", free_axes=(0, 2, 3), outputs=["probability"])
+    write_network(model_folder / SEGMENTER_FILE, model, network.state_dict())
+
+
+def score_segmenter(patients: Sequence[Patient], bundle: Bundle, recipe: SegmenterRecipe) -> list[Figure]:
+    """Return the served network's figures on the test patients, and note each held-out patient's scores."""
+    groups: dict[str, list[Overlap]] = defaultdict(list)
+    rest = "other" if recipe.site_groups else "all"
+    for patient in patients:
+        if patient.part != Part.TRAIN:
+            with patient.leave_out_on_error():
+                scan, reference = _labelled(patient)
+                scores = overlap(segment(bundle, scan, Runtime()), reference)
+                patient.results |= asdict(scores)
+                if patient.part == Part.TEST:
+                    groups[recipe.site_groups.get(patient.case.site or "", rest)].append(scores)
+    figures = []
+    for group, members in groups.items():
+        who = f"{group} test patients"
+        figures.append(mean_figure("Dice per patient, mean", who, [scores.dice for scores in members]))
+        if on_slices := [
+            scores.lesion_slice_dice for scores in members if scores.lesion_slice_dice is not None
+        ]:
+            figures.append(mean_figure("Dice on lesion slices, mean", who, on_slices))
+        figures.append(mean_figure("Lesion-wise F1, mean", who, [scores.lesion_f1 for scores in members]))
+        figures.append(
+            median_figure("False-positive ml, median", who, [scores.false_positive_ml for scores in members])
+        )
+    return figures
+
+
+def _labelled(patient: Patient) -> tuple[Scan, Mask]:
+    scan = read_scan(Study(patient.case.require("flair"), patient.case.require("mask")))
+    assert scan.mask is not None
+    return scan, scan.mask

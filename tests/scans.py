@@ -1,0 +1,21 @@
+"""Other ways of storing the same scan, made with nibabel and not with our geometry code."""
+
+from itertools import permutations, product
+
+import nibabel as nib
+import numpy as np
+
+ORIENTATIONS = [np.column_stack(pair) for pair in product(permutations(range(3)), product((1, -1), repeat=3))]
+
+
+def rescaled(image, factor, offset=0.0):
+    return nib.Nifti1Image((image.get_fdata() * factor + offset).astype(np.float32), image.affine)
+
+
+def in_ras(image):
+    return np.asarray(nib.as_closest_canonical(image).dataobj)
+
+
+def dice(first, second):
+    first, second = in_ras(first) > 0, in_ras(second) > 0
+    return 2 * (first & second).sum() / (first.sum() + second.sum())
