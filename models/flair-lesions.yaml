@@ -20,6 +20,7 @@ segmenter:
   batch: 12
   crop: 128
   site_weights: {tabriz: 2.2, mslesseg: 2.2}
+  site_groups: {DU: glioma, HT: glioma, EZ: glioma, tabriz: multiple sclerosis, mslesseg: multiple sclerosis}
   optimiser: muon
   learning_rate: 0.003
   weight_decay: 0.05

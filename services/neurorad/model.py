@@ -1,7 +1,7 @@
 """Running a bundle in this process."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 
@@ -44,7 +44,7 @@ class Model:
     """A bundle, ready to predict. Several threads may share one."""
 
     bundle: Bundle
-    runtime: Runtime = Runtime()
+    runtime: Runtime = field(default_factory=Runtime)
 
     def predict(
         self, flair: ImageSource, mask: "ImageSource | None" = None, clinical: Clinical | None = None
@@ -63,7 +63,7 @@ class Model:
 def load_model(
     model: str | PathLike[str] = DEFAULT_MODEL, device: Device = "auto", threads: int = 0
 ) -> Model:
-    """Return the bundle in a folder (or in the `model` folder that `neurorad train` made there), or a shipped one by name.
+    """Return a model from a bundle's folder, from the output folder of `neurorad train`, or by name.
 
     `device="cuda"` fails rather than falling back to the CPU; `threads=0` uses every core.
     """

@@ -44,7 +44,8 @@ async def predict(stages: Stages, bundle: Bundle, study: Study, clinical: Clinic
     mask = scan.mask or await timed("segmentation", stages.segment(bundle, scan))
     measured = await timed("features", stages.measure(bundle, scan, mask))
 
-    status, risk, reasons = Status.OK, None, list(scan.concerns)
+    risk: Risk | None = None
+    status, reasons = Status.OK, list(scan.concerns)
     if measured.count == 0:
         status = Status.NO_LESION
         messages.append("The supplied mask is empty." if scan.mask else "No lesion was found.")

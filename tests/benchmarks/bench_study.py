@@ -27,7 +27,8 @@ def main(data):
         nib.load(data / "glioma/TCGA_HT_7602/flair.nii.gz").slicer[:, :, -19:].to_filename(small)
         write_series(neurorad.read(small), Path(folder, "dicom"))
         result = model.predict(small, clinical=AGE)
-        assert result.risk is not None and result.mask.voxels.shape == (19, 256, 256)
+        assert result.risk is not None
+        assert result.mask.voxels.shape == (19, 256, 256)
 
         routes = [
             model,

@@ -20,7 +20,7 @@ def walks(reference: NDArray[np.float32], patient: NDArray[np.float32]) -> NDArr
 
 
 def contributions(logits: NDArray[np.float64], count: int) -> NDArray[np.float64]:
-    """Return each input's mean step from the logits of `walks`; they sum to the patient's less the reference's."""
+    """Return each input's mean step from the logits of `walks`; they sum to the whole change."""
     ranks = _ranks(count)
     steps = np.diff(logits[2:].reshape(len(ranks), count - 1), prepend=logits[0], append=logits[1])
     return np.asarray(np.take_along_axis(steps, ranks, axis=1).mean(axis=0))
@@ -28,7 +28,7 @@ def contributions(logits: NDArray[np.float64], count: int) -> NDArray[np.float64
 
 @cache
 def _ranks(count: int) -> NDArray[np.intp]:
-    """Return when each input changes in each walk. Pairing an order with its reverse is exact for pairwise effects."""
+    """Return when each input changes in each walk. Reversed pairs make two-way effects exact."""
     # RandomState's stream is frozen across NumPy versions; Generator's is not.
     orders = np.random.RandomState(0).rand(_ORDER_PAIRS, count).argsort(axis=1)
     return np.vstack([orders, count - 1 - orders])

@@ -70,7 +70,7 @@ def _value(variable: ClinicalVariable, entry: object) -> float | None:
     low, high = variable.plausible or (-_LARGEST, _LARGEST)
     if not low <= value <= high:
         raise InputError(
-            f"{variable.name} is {text}, which is not plausible for this model; give a value {_expected(variable)}."
+            f"{variable.name} is {text}, not plausible for this model; give a value {_expected(variable)}."
         )
     return value
 

@@ -59,7 +59,7 @@ class Geometry:
     def reorder(self, voxels: NDArray[Scalar], target: "Geometry") -> NDArray[Scalar]:
         """Return `voxels`, which lie on this grid, in the axis order and directions of `target`."""
         order, flipped = self._axes_along(target._directions)
-        return np.ascontiguousarray(np.flip(voxels.transpose(order), flipped))
+        return np.ascontiguousarray(np.flip(voxels.transpose(order), tuple(flipped)))
 
     def aligned_with(self, target: "Geometry") -> Self:
         """Return the grid that `reorder` puts voxels on."""
@@ -72,7 +72,7 @@ class Geometry:
 
     @property
     def _directions(self) -> NDArray[np.float64]:
-        return self.affine[:3, :3] / np.array(self.spacing_mm)
+        return np.asarray(self.affine[:3, :3] / self.spacing_mm)
 
     def _axes_along(self, directions: NDArray[np.float64]) -> tuple[list[int], list[int]]:
         cosines = directions.T @ self._directions

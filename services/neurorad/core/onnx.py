@@ -60,7 +60,7 @@ def _cached_session(bundle: Bundle, file: str, runtime: Runtime) -> "InferenceSe
 
 
 def _has_gpu_driver() -> bool:
-    """Whether the NVIDIA driver sees a GPU. Asking ONNX Runtime instead prints a page of errors without one."""
+    """Whether the NVIDIA driver sees a GPU. ONNX Runtime prints a page of errors if asked without one."""
     from ctypes import CDLL
 
     try:

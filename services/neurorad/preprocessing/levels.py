@@ -41,7 +41,7 @@ def _step(distinct: NDArray[np.float64]) -> float:
 
 
 def _darken_fill(levels: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Make the background as dark as CSF where a brain was z-scored inside its mask and the rest left at 0."""
+    """Make the background as dark as CSF where only the brain was z-scored and the rest left at 0."""
     sample = _sample(levels)
     fill = levels.flat[0]
     rest = sample[sample != fill]

@@ -39,9 +39,7 @@ def prepare(flair: Volume, labels: Volume | None = None) -> Scan:
     concerns = (
         ()
         if outline.reaches_vertex
-        else (
-            "The scan ends below the top of the head, so lesions may be missing; send a series that covers the brain.",
-        )
+        else ("The scan ends below the top of the head, so lesions may be missing; send the whole series.",)
     )
     return Scan(Volume(voxels, axial.geometry), outline.head, flair.geometry, mask, concerns)
 

@@ -134,13 +134,13 @@ def _remeasured(patients: Sequence[Patient], model: Model, recipe: ClassifierRec
 def _test_figures(
     measured: Sequence[Measured], bundle: Bundle, origin: MaskOrigin, prefix: str
 ) -> list[Figure]:
-    """Note what the bundle serves for each patient, and return figures on the test patients that get a risk."""
+    """Note what the bundle serves each patient, and return figures on the test patients given a risk."""
     tested = []
     for one in measured:
         answer = classify(bundle, one.features, one.clinical)
         risk = answer if isinstance(answer, Risk) else None
         one.patient.results[f"{prefix}status"] = Status.OK if risk else Status.RISK_WITHHELD
-        one.patient.results[f"{prefix}probability"] = risk and risk.probability
+        one.patient.results[f"{prefix}probability"] = risk.probability if risk else None
         if risk and one.patient.part == Part.TEST:
             tested.append((one.patient.outcome, risk))
     outcome = np.array([truth for truth, _ in tested], np.bool_)
@@ -165,6 +165,6 @@ def _require_enough(
     positives, negatives = int(development.outcome.sum()), int((~development.outcome).sum())
     if min(positives, negatives) < (needed := max(5, recipe.folds)) or not validates:
         raise InputError(
-            f"Outside the test set the cohort has {positives} usable positive and {negatives} negative patients; "
+            f"Outside the test set the cohort has {positives} usable positives and {negatives} negatives; "
             f"a classifier needs {needed} of each, some in the validation set.{first_left_out(patients)}"
         )

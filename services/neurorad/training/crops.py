@@ -73,7 +73,7 @@ def _crop(example: Example, recipe: SegmenterRecipe, rng: np.random.Generator) -
     planes = torch.from_numpy(example.layers.take(taken, axis=1, mode="clip")).float().mean(2)
 
     turn, zoom = rng.uniform(-_MAX_TURN, _MAX_TURN), _MAX_ZOOM ** rng.uniform(-1, 1)
-    stretch = np.diag([rng.choice([-1, 1]), 1] * rng.uniform(0.93, 1.07, 2))
+    stretch = np.diag(np.array([rng.choice([-1, 1]), 1]) * rng.uniform(0.93, 1.07, 2))
     linear = (
         np.array([[np.cos(turn), -np.sin(turn)], [np.sin(turn), np.cos(turn)]]) @ stretch * zoom * recipe.crop
     )

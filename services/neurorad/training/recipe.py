@@ -36,8 +36,8 @@ class SegmenterRecipe(Record):
     batch: int = Field(12, ge=2)
     crop: PositiveInt = 128  # pixels a side
     lesion_share: Share = 0.6  # of crops that are placed on a lesion
-    site_weights: dict[str, PositiveFloat] = {}  # how much more often a site's patients are drawn
-    site_groups: dict[str, str] = {}  # sites to report together, under a name; the rest are "other"
+    site_weights: dict[str, PositiveFloat] = Field({})  # how much more often a site's patients are drawn
+    site_groups: dict[str, str] = Field({})  # a name for sites that are reported together
     optimiser: Literal["adamw", "muon"] = "adamw"
     learning_rate: PositiveFloat = 3e-3
     weight_decay: float = Field(0.01, ge=0)
@@ -93,7 +93,7 @@ class Recipe(Record):
     classifier: ClassifierRecipe | None = None
 
     def with_columns(self, outcome: str | None, clinical: Sequence[str] | None) -> Self:
-        """Return this recipe with other cohort columns. A variable that it declares keeps its unit and range."""
+        """Return this recipe with other columns. A variable that it declares keeps its unit and range."""
         if not outcome and not clinical:
             return self
         if self.classifier is None:

@@ -1,5 +1,7 @@
 """UNet++ (Zhou et al., 2018) with deep supervision and optional squeeze-and-excitation."""
 
+from itertools import pairwise
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -48,7 +50,7 @@ class UNetPlusPlus(nn.Module):
         self.stride = settings.stem_stride
         self.encoder = nn.ModuleList(
             [_block(settings.channels, widths[0], attention, self.stride)]
-            + [_block(above, width, attention) for above, width in zip(widths, widths[1:], strict=False)]
+            + [_block(above, width, attention) for above, width in pairwise(widths)]
         )
         self.decoder = nn.ModuleDict(
             {
