@@ -1,0 +1,109 @@
+"""`neurorad serve`."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from neurorad.settings import ServiceName, Settings
+
+
+class Service(StrEnum):
+    GATEWAY = "gateway"
+    PREPROCESSING = "preprocessing"
+    SEGMENTATION = "segmentation"
+    FEATURES = "features"
+    CLASSIFICATION = "classification"
+
+
+def serve(
+    service: Annotated[Service | None, Argument(help="Run only this service.", show_default=False)] = None,
+    host: Annotated[
+        str | None,
+        Option(help="Address to listen on. Any but loopback needs API tokens, or mutual TLS for a stage."),
+    ] = None,
+    port: Annotated[
+        int | None, Option(help="The REST port (8000), or a stage's gRPC port. 0 takes a free one.")
+    ] = None,
+    grpc_port: Annotated[int | None, Option(help="The gateway's gRPC port (the REST port + 10000).")] = None,
+    models: Annotated[
+        list[Path] | None,
+        Option(metavar="DIR", help="A bundle, or a folder of bundles, to serve too. Repeatable."),
+    ] = None,
+    device: Annotated[str | None, Option(metavar="auto|cpu|cuda", help="Where segmentation runs.")] = None,
+    data_dir: Annotated[
+        Path | None, Option(metavar="DIR", help="Where uploads wait (the system's temporary folder).")
+    ] = None,
+    config: Annotated[
+        Path | None, Option(metavar="FILE", envvar="NEURORAD_CONFIG", help="A YAML file of settings.")
+    ] = None,
+) -> None:
+    """Serve predictions over REST and gRPC: all five processes, unless one is named.
+
+    Every setting is also a NEURORAD_* variable and a key of the --config file.
+    """
+    from neurorad.settings import Settings
+
+    settings = Settings.load(
+        config,
+        host=host,
+        port=port,
+        grpc_port=grpc_port,
+        models=models or None,
+        device=device,
+        data_dir=data_dir,
+    )
+    if service is None:
+        _serve_all(settings)
+    else:
+        _serve_one(service.value, settings)
+
+
+def _serve_all(settings: "Settings") -> None:
+    import signal
+    from contextlib import suppress
+
+    from neurorad.launcher import Launcher, Stopped
+    from neurorad.rpc.process import STOP_SIGNALS, configure_logging
+
+    configure_logging("launcher", settings.log_level)
+    launcher = Launcher(settings)
+    for number in STOP_SIGNALS:
+        signal.signal(number, lambda *_: launcher.request_stop())
+    try:
+        with suppress(Stopped):
+            addresses = launcher.start()
+            urls = {"REST": addresses.rest_url, "gRPC": addresses.grpc_url}
+            _print_ready(
+                "neurorad", urls | {f"{name} metrics": url for name, url in addresses.metrics_urls.items()}
+            )
+            launcher.supervise()
+    finally:
+        launcher.stop()
+
+
+def _serve_one(name: "ServiceName", settings: "Settings") -> None:
+    from neurorad.rpc.network import Ports, address
+    from neurorad.server import run
+
+    def announce(ports: Ports, ready: bool) -> None:
+        kinds = (
+            ("REST", "http", ports.rest),
+            ("gRPC", "grpc", ports.grpc),
+            ("probes", "http", ports.metrics),
+        )
+        if ready:
+            _print_ready(
+                name,
+                {kind: f"{scheme}://{address(settings.host, port)}" for kind, scheme, port in kinds if port},
+            )
+
+    run(name, settings, announce)
+
+
+def _print_ready(name: str, urls: dict[str, str]) -> None:
+    width = max(map(len, urls))
+    lines = (f"  {kind:{width}}  {url}" for kind, url in urls.items())
+    print("\n".join((f"{name} is ready (Ctrl-C stops it)", *lines)), flush=True)

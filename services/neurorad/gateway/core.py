@@ -1,0 +1,96 @@
+"""What the REST and gRPC APIs both do: check the token, admit a request, and run the chain."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from hashlib import sha256
+from hmac import compare_digest
+from typing import TypeVar
+
+from neurorad import pipeline
+from neurorad.core.bundle import ModelStore
+from neurorad.core.errors import InputError, TokenError
+from neurorad.core.result import Result
+from neurorad.core.study import Clinical
+from neurorad.gateway.schema import ModelInfo
+from neurorad.rpc.admission import Admission
+from neurorad.rpc.files import Spool, spooling
+from neurorad.rpc.metrics import Metrics
+from neurorad.rpc.remote import RemoteStages, StageChannels
+from neurorad.rpc.status import timed_out
+from neurorad.settings import Settings
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class Admitted:
+    """A request that has a place: where its files go, and the stages bound to its deadline."""
+
+    spool: Spool
+    stages: RemoteStages
+
+
+class Gateway:
+    """Building one checks the settings, and refuses those that would leave the gateway open."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self._token_hashes = [sha256(token.encode()).digest() for token in settings.accepted_tokens()]
+        self._store = ModelStore(settings.models)
+        self._store.by_name(settings.default_model)
+        self.channels = StageChannels(settings)
+        self._admission = Admission(settings.max_requests, settings.max_bytes_in_flight)
+        self.metrics = Metrics(self._admission)
+        self.request_duration = self.metrics.histogram(
+            "request_duration_seconds",
+            "One API request, from its headers to the end of its answer.",
+            ("protocol", "operation", "outcome"),
+        )
+
+    def check_token(self, authorization: str) -> None:
+        """Raise unless the `Authorization` header holds one of the tokens, or there are none."""
+        if not self._token_hashes:
+            return
+        scheme, _, token = authorization.partition(" ")
+        if scheme.lower() != "bearer":
+            raise TokenError("This server needs an API token; send `Authorization: Bearer TOKEN`.")
+        given = sha256(token.strip().encode()).digest()  # hashes have one length, which hides the tokens'
+        if not any(compare_digest(given, known) for known in self._token_hashes):
+            raise TokenError("The API token is not one of this server's; ask its operator for one.")
+
+    async def models(self) -> list[ModelInfo]:
+        bundles = await asyncio.to_thread(self._store.bundles)
+        return [ModelInfo.of(bundle, bundle.name == self.settings.default_model) for bundle in bundles]
+
+    @asynccontextmanager
+    async def admit(self, caller_timeout_s: float | None = None) -> AsyncIterator[Admitted]:
+        """Give a request its place, its spool and its deadline, which covers the upload too."""
+        timeout_s = self.settings.timeout_s
+        if caller_timeout_s is not None:
+            timeout_s = min(timeout_s, caller_timeout_s)
+        deadline = asyncio.get_running_loop().time() + timeout_s
+        with self._admission.admit() as reserve, spooling(self.settings.max_upload_bytes, reserve) as spool:
+            try:
+                async with asyncio.timeout_at(deadline):
+                    yield Admitted(
+                        spool, RemoteStages(self.channels, deadline, reserve, self.metrics.stage_duration)
+                    )
+            except TimeoutError:
+                raise timed_out("server") from None
+
+    async def predict(self, request: Admitted, model: str, clinical: Clinical) -> Result:
+        """Run the spooled study. `model` is compared with the store's names and never used as a path."""
+        bundle = await asyncio.to_thread(self._store.by_name, model or self.settings.default_model)
+        return await pipeline.predict(request.stages, bundle, request.spool.study(), clinical)
+
+
+def without_repeats(pairs: Iterable[tuple[str, Value]]) -> dict[str, Value]:
+    """Return clinical values by name, where a plain dict would silently keep the last of two."""
+    values: dict[str, Value] = {}
+    for name, value in pairs:
+        if name in values and values[name] != value:
+            raise InputError(f"{name[:40]} is given twice with different values; give it once.")
+        values[name] = value
+    return values

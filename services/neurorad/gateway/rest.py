@@ -1,0 +1,106 @@
+"""The REST routes and their OpenAPI description. `guard.py` stands in front of them."""
+
+import asyncio
+import json
+from collections.abc import Coroutine
+from typing import Any, NoReturn
+
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.security import HTTPBearer
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+
+from neurorad.core.errors import AbandonedError
+from neurorad.core.result import NOTICE, Result
+from neurorad.gateway.core import Gateway
+from neurorad.gateway.form import read_form
+from neurorad.gateway.schema import PROBLEM_JSON, ModelList, Prediction, Problem, prediction_json
+
+_FILES = {"type": "array", "items": {"type": "string", "format": "binary"}}
+_FORM = {
+    "type": "object",
+    "required": ["flair"],
+    "additionalProperties": False,
+    "properties": {
+        "flair": {
+            **_FILES,
+            "description": "A NIfTI file, or a DICOM series as one zip or as repeated parts.",
+        },
+        "mask": {**_FILES, "description": "A lesion mask on the FLAIR's grid, which replaces segmentation."},
+        "model": {"type": "string", "description": "A name from /v1/models; the default model if absent."},
+        "clinical": {
+            "type": "string",
+            "contentMediaType": "application/json",
+            "description": "A JSON object of numbers in the model's units, text with a unit, or null.",
+            "examples": ['{"age": 54}'],
+        },
+    },
+}
+
+
+def rest_app(gateway: Gateway) -> FastAPI:
+    app = FastAPI(
+        title="neurorad",
+        version="1",
+        description=f"Brain MRI to lesion mask, radiomic features and an explained risk. {NOTICE}",
+        docs_url=None,  # both pages load their scripts from a CDN
+        redoc_url=None,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+        exception_handlers={Exception: _leave_to_guard},
+        dependencies=[Depends(_described_token)],
+        responses={
+            "default": {
+                "description": "An error",
+                "content": {PROBLEM_JSON: {"schema": Problem.model_json_schema()}},
+            }
+        },
+    )
+
+    @app.post(
+        "/v1/predict",
+        operation_id="predict",
+        response_model=Prediction,
+        openapi_extra={
+            "requestBody": {"required": True, "content": {"multipart/form-data": {"schema": _FORM}}}
+        },
+    )
+    async def predict(request: Request) -> Response:
+        """Run one study through the four stages."""
+        async with gateway.admit() as admitted:
+            form = await read_form(request, admitted.spool)
+            result = await _unless_abandoned(request, gateway.predict(admitted, form.model, form.clinical))
+            answer = await asyncio.to_thread(prediction_json, result)
+        return Response(json.dumps(answer, allow_nan=False), media_type="application/json")
+
+    @app.get("/v1/models", operation_id="models")
+    async def models() -> ModelList:
+        """List the models that can be named."""
+        return ModelList(models=await gateway.models())
+
+    @app.get("/metrics", include_in_schema=False)
+    def metrics() -> Response:
+        return Response(generate_latest(gateway.metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    return app
+
+
+# Only describes the token in OpenAPI; the guard has checked it by then.
+_described_token = HTTPBearer(auto_error=False, description="Needed if the server has API tokens.")
+
+
+async def _leave_to_guard(request: Request, error: Exception) -> NoReturn:
+    raise error
+
+
+async def _unless_abandoned(request: Request, work: Coroutine[Any, Any, Result]) -> Result:
+    """Await `work`, and cancel it if the caller hangs up: after the body, the only event left."""
+    working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
+        if not working.done():
+            raise AbandonedError("The caller left before the answer.")
+        return working.result()
+    finally:
+        working.cancel()
+        leaving.cancel()
+        # The work must be over before its spool is removed and its bytes are given back.
+        await asyncio.gather(working, leaving, return_exceptions=True)

@@ -1,0 +1,154 @@
+"""The gateway as a BentoML service, with the gRPC API beside it in the same process."""
+
+import asyncio
+import logging
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import uvicorn
+
+from neurorad.gateway.core import Gateway
+from neurorad.gateway.grpc_api import grpc_server
+from neurorad.gateway.guard import Guard
+from neurorad.gateway.rest import rest_app
+from neurorad.rpc.metrics import probe_port
+from neurorad.rpc.network import Ports, listen, second_port
+from neurorad.rpc.process import Announce
+from neurorad.settings import Settings
+
+if TYPE_CHECKING:
+    from bentoml import Service as BentoService
+
+log = logging.getLogger(__name__)
+
+
+class Service:
+    """The gateway's life: BentoML calls `start` and `stop`, and asks `ready`."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._gateway = Gateway(settings)
+        self._ready = asyncio.Event()
+        self._resources = ExitStack()
+
+    def bento(self) -> "BentoService[Any]":
+        """Return the BentoML service. It has no `@bentoml.api`, since those fetch URLs and unpickle."""
+        # Both are read when BentoML is imported. Its default home is a folder that it makes in the user's.
+        os.environ["BENTOML_DO_NOT_TRACK"] = "True"
+        os.environ.setdefault("BENTOML_HOME", tempfile.mkdtemp(prefix="bentoml-"))
+        import bentoml
+
+        host, api = self, rest_app(self._gateway)
+
+        @bentoml.service(
+            name="neurorad",
+            workers=1,
+            traffic={
+                "timeout": self._settings.timeout_s + 5
+            },  # ours comes first, and answers in problem+json
+            metrics={"enabled": False},  # its metrics and access log hold raw paths
+            logging={"access": {"enabled": False}},
+        )
+        @bentoml.asgi_app(api)
+        class Neurorad:
+            @bentoml.on_startup  # type: ignore[untyped-decorator]
+            async def start(self) -> None:
+                await host.start()
+
+            @bentoml.on_shutdown  # type: ignore[untyped-decorator]
+            async def stop(self) -> None:
+                await host.stop()
+
+            async def __is_ready__(self) -> bool:
+                return host.ready
+
+        service: BentoService[Any] = Neurorad
+        service.add_asgi_middleware(Guard, gateway=self._gateway, api=api)
+        return service
+
+    @property
+    def ready(self) -> bool:
+        return self._grpc.ready
+
+    async def start(self) -> None:
+        """Open the gRPC port and the probe port, and begin to follow the stages' health."""
+        host, settings = self._settings.host, self._settings
+        import_module("nibabel")  # or the first answer would wait for it
+        self._grpc = grpc_server(self._gateway)
+        grpc_port = await self._grpc.start(
+            host, second_port(host, settings.port_of("gateway"), settings.grpc_port)
+        )
+        metrics_port = None
+        if settings.metrics_port is not None:
+            probes = probe_port(host, settings.metrics_port, self._gateway.metrics, lambda: self.ready)
+            metrics_port = self._resources.enter_context(probes)
+        self._ports = Ports(grpc=grpc_port, metrics=metrics_port)
+        self._following = asyncio.create_task(self._follow_stages())
+
+    async def stop(self) -> None:
+        await self._drain_grpc()
+        await self._gateway.channels.close()
+        self._resources.close()
+
+    async def serve(self, stop: asyncio.Event, announce: Announce) -> None:
+        """Serve in this process until `stop` is set, then drain.
+
+        `bentoml serve` would add a supervisor process, whose job the launcher or a cluster already does.
+        """
+        settings = self._settings
+        socket = listen(settings.host, settings.port_of("gateway"))
+        for port in filter(None, (settings.grpc_port, settings.metrics_port)):
+            listen(settings.host, port).close()  # inside BentoML's start-up the sentence would be lost
+        config = uvicorn.Config(
+            self.bento().to_asgi(),
+            lifespan="on",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            proxy_headers=False,
+            timeout_graceful_shutdown=round(settings.drain_s),
+        )
+        http = _HttpServer(config)
+
+        async def announce_ready() -> None:
+            await self._ready.wait()
+            announce(self._ports._replace(rest=socket.getsockname()[1]), True)
+
+        async def drain_on_stop() -> None:
+            await stop.wait()
+            http.should_exit = True
+            if http.started:
+                await self._drain_grpc()  # beside the REST requests, not after them
+
+        watchers = [asyncio.create_task(announce_ready()), asyncio.create_task(drain_on_stop())]
+        await http.serve([socket])
+        for watcher in watchers:
+            watcher.cancel()
+
+    async def _drain_grpc(self) -> None:
+        self._following.cancel()
+        await self._grpc.drain(self._settings.drain_s)
+
+    async def _follow_stages(self) -> None:
+        was_ready = False
+        while True:
+            waiting = await self._gateway.channels.not_ready()
+            if was_ready and waiting:
+                log.warning("not ready: waiting for %s", ", ".join(waiting))
+            was_ready = not waiting
+            await self._grpc.set_ready(was_ready)
+            if was_ready:
+                self._ready.set()
+            await asyncio.sleep(1 if was_ready else 0.1)
+
+
+class _HttpServer(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Leave signals to `serve`. Uvicorn raises them again at the end, before uploads are removed."""
+        yield

@@ -1,0 +1,85 @@
+"""What a server does with its process: logging, a private scratch folder, and signals."""
+
+import asyncio
+import fcntl
+import logging
+import os
+import shutil
+import signal
+import tempfile
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from neurorad.core.errors import InputError
+from neurorad.rpc.network import Ports
+
+# A service calls this with False once it listens, and with True once it can answer.
+Announce = Callable[[Ports, bool], None]
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+_SCRATCH = "neurorad-scratch-"
+
+
+def configure_logging(service: str, level: str) -> None:
+    """Log to standard error, without the text of libraries and exceptions, which may quote a file."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Discreet(f"%(asctime)s %(levelname)s {service}: %(message)s"))
+    logging.basicConfig(level=logging.ERROR, handlers=[handler], force=True)
+    logging.getLogger("neurorad").setLevel(level.upper())
+    logging.captureWarnings(True)
+
+
+class _Discreet(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        if record.name.partition(".")[0] != "neurorad":
+            record.message = f"{record.name} logged at {record.filename}:{record.lineno}"
+        return super().formatMessage(record)
+
+    def formatException(self, info: Any) -> str:
+        kind, _, frames = info
+        return "".join(traceback.format_tb(frames)) + getattr(kind, "__name__", "")
+
+
+@contextmanager
+def scratch_folder(data_dir: Path | None) -> Iterator[Path]:
+    """Put all of this process's temporary files in one private folder, and remove it afterwards.
+
+    The folder is locked while its process lives, so that the next start can remove that of a killed one.
+    """
+    try:
+        if data_dir:
+            data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        new = Path(tempfile.mkdtemp(dir=data_dir)).absolute()
+    except OSError as error:
+        raise InputError(f"The data folder cannot be written ({error.strerror}); choose another.") from None
+    with _locked(new):
+        folder = new.rename(new.with_name(_SCRATCH + new.name))  # only now, or another start might sweep it
+        for other in folder.parent.glob(f"{_SCRATCH}*"):
+            with suppress(OSError), _locked(other):
+                shutil.rmtree(other)
+        previous, tempfile.tempdir = tempfile.tempdir, str(folder)
+        try:
+            yield folder
+        finally:
+            tempfile.tempdir = previous
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def stop_on_signal() -> asyncio.Event:
+    """Return an event that SIGTERM and Ctrl-C set."""
+    stop = asyncio.Event()
+    for number in STOP_SIGNALS:
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    return stop

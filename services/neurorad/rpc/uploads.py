@@ -1,0 +1,33 @@
+"""A study's files as `FileChunk` messages, for the gateway's callers and for preprocessing alike."""
+
+from collections.abc import Iterable, Iterator
+
+from neurorad.core.errors import InputError
+from neurorad.rpc.files import CHUNK_BYTES, ROLES, Part, Spool
+from neurorad.rpc.v1.types_pb2 import FileChunk, ImageRole
+
+_NUMBERS = {role: ImageRole.Value(f"IMAGE_ROLE_{role.upper()}") for role in ROLES}
+_ROLES = {number: role for role, number in _NUMBERS.items()}
+
+
+def batches(parts: Iterable[Part]) -> Iterator[list[FileChunk]]:
+    """Yield the chunks of one message at a time. Small files, such as DICOM slices, share a message."""
+    batch: list[FileChunk] = []
+    size = 0
+    for part in parts:
+        for index, data in enumerate(part.chunks()):
+            if size + len(data) > CHUNK_BYTES:
+                yield batch
+                batch, size = [], 0
+            batch.append(FileChunk(role=_NUMBERS[part.role], data=data, continues=index > 0))
+            size += len(data)
+    yield batch
+
+
+def store(chunks: Iterable[FileChunk], spool: Spool) -> None:
+    for chunk in chunks:
+        if (role := _ROLES.get(chunk.role)) is None:
+            raise InputError(f"A file has no role; say which of {' and '.join(ROLES)} it is.")
+        if not chunk.continues:
+            spool.start(role)
+        spool.write(role, chunk.data)

@@ -1,0 +1,64 @@
+"""One service as this process: for `neurorad serve SERVICE`, and as a child of the launcher."""
+
+import asyncio
+import json
+import logging
+import os
+import signal
+import sys
+from importlib import import_module
+from threading import Thread
+from typing import NoReturn, cast
+
+from neurorad.core.errors import NeuroradError
+from neurorad.rpc.network import Ports
+from neurorad.rpc.process import Announce, configure_logging, scratch_folder, stop_on_signal
+from neurorad.rpc.status import describe
+from neurorad.settings import ServiceName, Settings
+
+
+def run(name: ServiceName, settings: Settings, announce: Announce) -> NoReturn:
+    """Serve until SIGTERM or Ctrl-C, drain, and end the process."""
+    configure_logging(name, settings.log_level)
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+    async def serve() -> None:
+        stop = stop_on_signal()
+        await import_module(f"neurorad.{name}.service").Service(settings).serve(stop, announce)
+
+    with scratch_folder(settings.data_dir):
+        asyncio.run(serve())
+    # A normal exit would wait for a worker thread that is still compiling, or working for a caller who left.
+    logging.shutdown()
+    sys.stdout.flush()
+    os._exit(0)
+
+
+def _run_as_child(name: ServiceName) -> None:
+    """Take settings as a line on standard input, and report to the launcher in lines on standard output."""
+    reports = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)  # whatever a library prints is not a report
+
+    def report(**content: object) -> None:
+        print(json.dumps(content), file=reports)
+
+    def announce(ports: Ports, ready: bool) -> None:
+        report(ports=ports, ready=ready)
+
+    def stop_with_launcher() -> None:
+        os.read(0, 1)  # returns when the launcher's end closes, however it died
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    settings = Settings(**json.loads(sys.stdin.readline()))
+    Thread(target=stop_with_launcher, daemon=True).start()
+    try:
+        run(name, settings, announce)
+    except NeuroradError as error:
+        failure, sentence = describe(error)
+        report(code=failure.code, sentence=sentence)
+        sys.exit(1)
+
+
+if __name__ == "__main__":
+    _run_as_child(cast(ServiceName, sys.argv[1]))
