@@ -8,11 +8,11 @@ from urllib.parse import urlsplit
 from neurorad.core.errors import InputError, TokenError
 
 if TYPE_CHECKING:
+    from neurorad.core.model_info import ModelInfo
     from neurorad.core.result import Result
     from neurorad.core.study import Clinical, ImageSource
     from neurorad.gateway.grpc_client import GrpcCalls
     from neurorad.gateway.rest_client import RestCalls
-    from neurorad.gateway.schema import ModelInfo
 
 
 class Client:

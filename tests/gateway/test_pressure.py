@@ -128,8 +128,11 @@ def test_an_unexpected_failure_is_plain_names_no_patient_and_stops_nothing(
     gateway, gate, stage, flair_file, kind
 ):
     client = neurorad.Client(gateway.url(kind))
-    with gate.set("fail", "Doe^Jane"), pytest.raises(InternalError) as failure:
-        client.predict(flair=flair_file)
+    with gate.set("fail", "Doe^Jane"):
+        with pytest.raises(InternalError) as failure:
+            client.predict(flair=flair_file)
+        files = {"flair": flair_file.read_bytes()}
+        assert httpx.post(f"{gateway.url('REST')}/v1/predict", files=files, timeout=60).status_code == 500
     assert client.predict(flair=flair_file).status == "no_lesion"
     httpx.get(f"{gateway.url('REST')}/patients/Doe^Jane")
     httpx.get(f"{stage.url('probes')}/patients/Doe^Jane")

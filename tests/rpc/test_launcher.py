@@ -3,6 +3,7 @@
 import shutil
 import signal
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
@@ -12,7 +13,7 @@ import pytest
 import neurorad
 from neurorad.core.bundle import ModelStore
 from neurorad.rpc.network import second_port
-from tests.stack import served, wait_for
+from tests.stack import metric, served, wait_for
 
 
 def services(launcher):
@@ -27,8 +28,8 @@ def has_ended(process):
         return True
 
 
-def test_a_killed_service_comes_back_and_ctrl_c_ends_all_five(stack, flair_file, tmp_path):
-    with served(tmp_path) as launcher:  # beside the shared stack, so two run at once
+def test_a_killed_service_comes_back_and_ctrl_c_drains_all_five(stack, flair_file, tmp_path):
+    with served(tmp_path) as launcher, ThreadPoolExecutor() as pool:  # beside the shared stack
         rest, client = launcher.url("REST"), neurorad.Client(launcher.url("gRPC"))
         before = services(launcher)
         assert len(before) == 5
@@ -39,10 +40,15 @@ def test_a_killed_service_comes_back_and_ctrl_c_ends_all_five(stack, flair_file,
         before["preprocessing"].kill()
         wait_for(lambda: httpx.get(f"{rest}/readyz").status_code == 503)
         wait_for(lambda: httpx.get(f"{rest}/readyz").status_code == 200)
-        assert client.predict(flair=flair_file, mask=flair_file.with_name("mask.nii.gz")).count > 0
 
         after = services(launcher)
+        after["preprocessing"].suspend()  # holds a request at its first stage
+        admitted = pool.submit(client.predict, flair=flair_file)
+        wait_for(lambda: metric(f"{rest}/metrics", "neurorad_requests_in_flight"))
         launcher.process.send_signal(signal.SIGINT)
+        wait_for(lambda: pool.submit(client.models).exception())
+        after["preprocessing"].resume()
+        assert admitted.result().count > 0  # so the later stages outlived the gateway's drain
         assert launcher.process.wait(60) == 0
     assert all(map(has_ended, after.values()))
     assert "Traceback" not in launcher.log.read_text()

@@ -11,9 +11,9 @@ from typing import TypeVar
 from neurorad import pipeline
 from neurorad.core.bundle import ModelStore
 from neurorad.core.errors import InputError, TokenError
+from neurorad.core.model_info import ModelInfo
 from neurorad.core.result import Result
 from neurorad.core.study import Clinical
-from neurorad.gateway.schema import ModelInfo
 from neurorad.rpc.admission import Admission
 from neurorad.rpc.files import Spool, spooling
 from neurorad.rpc.metrics import Metrics

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 import grpc
 
 from neurorad.core.errors import InputError
+from neurorad.core.model_info import ModelInfo
 from neurorad.core.result import Result
 from neurorad.gateway.messages import decode_model, decode_result
-from neurorad.gateway.schema import ModelInfo
 from neurorad.rpc.channels import CHANNEL_OPTIONS, restoring_errors
 from neurorad.rpc.files import Part
 from neurorad.rpc.uploads import batches

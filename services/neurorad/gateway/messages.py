@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator
 
 from google.protobuf.json_format import MessageToDict, ParseDict
 
+from neurorad.core.model_info import ModelInfo
 from neurorad.core.result import NOTICE, Measurements, ModelId, Result, Status
-from neurorad.gateway.schema import ModelInfo, pack_mask, unpack_mask
+from neurorad.gateway.schema import pack_mask, unpack_mask
 from neurorad.rpc import messages
 from neurorad.rpc.files import CHUNK_BYTES
 from neurorad.rpc.v1 import gateway_pb2 as pb

@@ -9,8 +9,9 @@ import httpx
 from pydantic import BaseModel, ValidationError
 
 from neurorad.core.errors import UnavailableError
+from neurorad.core.model_info import ModelInfo
 from neurorad.core.result import Result
-from neurorad.gateway.schema import ModelInfo, ModelList, Prediction, Problem
+from neurorad.gateway.schema import ModelList, Prediction, Problem
 from neurorad.rpc import status
 from neurorad.rpc.files import Part
 from neurorad.rpc.network import is_loopback

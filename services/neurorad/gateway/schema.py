@@ -2,14 +2,13 @@
 
 import gzip
 from base64 import b64decode, b64encode
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel, Field
 
-from neurorad.core.bundle import Bundle
 from neurorad.core.geometry import Geometry
-from neurorad.core.manifest import ClinicalVariable, Figure
+from neurorad.core.model_info import ModelInfo
 from neurorad.core.result import ModelId, Result, Risk, Status
 from neurorad.core.volume import NIFTI_AXES, Mask, MaskOrigin
 
@@ -23,32 +22,6 @@ class Problem(BaseModel):
     status: int
     detail: str = Field(description="One sentence: what was wrong and what to do.")
     code: str = Field(description="The kind of error, for programs.")
-
-
-class ModelInfo(BaseModel):
-    """A model that a request can name."""
-
-    name: str
-    digest: str
-    default: bool = Field(description="Whether a request that names no model gets this one.")
-    description: str
-    population: str
-    data: str
-    licence: str
-    outcome: str | None = Field(description="What the risk is of; null for a model without a classifier.")
-    clinical: tuple[ClinicalVariable, ...]
-    performance: tuple[Figure, ...]
-
-    @classmethod
-    def of(cls, bundle: Bundle, default: bool) -> Self:
-        classifier = bundle.manifest.classifier
-        return cls(
-            **bundle.manifest.model_dump(include=set(cls.model_fields)),
-            digest=bundle.digest,
-            default=default,
-            outcome=classifier.outcome if classifier else None,
-            clinical=classifier.clinical if classifier else (),
-        )
 
 
 class ModelList(BaseModel):

@@ -18,8 +18,6 @@ CHANNEL_OPTIONS = (
     ("grpc.dns_min_time_between_resolutions_ms", 1000),
     # A site's http_proxy leads out of the site, where scans must not go.
     ("grpc.enable_http_proxy", 0),
-    # Otherwise gRPC keeps a copy of what it has sent, to send again.
-    ("grpc.enable_retries", 0),
 )
 
 

@@ -213,6 +213,26 @@ Global___ListModelsResponse: _TypeAlias = ListModelsResponse  # noqa: Y015
 class Model(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class TrainingMeanEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NAME_FIELD_NUMBER: _builtins.int
     DIGEST_FIELD_NUMBER: _builtins.int
     DEFAULT_FIELD_NUMBER: _builtins.int
@@ -223,6 +243,7 @@ class Model(_message.Message):
     OUTCOME_FIELD_NUMBER: _builtins.int
     CLINICAL_FIELD_NUMBER: _builtins.int
     PERFORMANCE_FIELD_NUMBER: _builtins.int
+    TRAINING_MEAN_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     digest: _builtins.str
     default: _builtins.bool
@@ -239,6 +260,10 @@ class Model(_message.Message):
     def clinical(self) -> _containers.RepeatedCompositeFieldContainer[Global___ClinicalVariable]: ...
     @_builtins.property
     def performance(self) -> _containers.RepeatedCompositeFieldContainer[Global___Figure]: ...
+    @_builtins.property
+    def training_mean(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """Of each of the classifier's inputs; contributions are measured from here."""
+
     def __init__(
         self,
         *,
@@ -252,10 +277,11 @@ class Model(_message.Message):
         outcome: _builtins.str | None = ...,
         clinical: _abc.Iterable[Global___ClinicalVariable] | None = ...,
         performance: _abc.Iterable[Global___Figure] | None = ...,
+        training_mean: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_outcome", b"_outcome", "outcome", b"outcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_outcome", b"_outcome", "clinical", b"clinical", "data", b"data", "default", b"default", "description", b"description", "digest", b"digest", "licence", b"licence", "name", b"name", "outcome", b"outcome", "performance", b"performance", "population", b"population"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_outcome", b"_outcome", "clinical", b"clinical", "data", b"data", "default", b"default", "description", b"description", "digest", b"digest", "licence", b"licence", "name", b"name", "outcome", b"outcome", "performance", b"performance", "population", b"population", "training_mean", b"training_mean"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__outcome: _TypeAlias = _typing.Literal["outcome"]  # noqa: Y015
     _WhichOneofArgType__outcome: _TypeAlias = _typing.Literal["_outcome", b"_outcome"]  # noqa: Y015
