@@ -2,13 +2,16 @@ import json
 import re
 from dataclasses import replace
 from math import exp
+from pathlib import Path
 
 import nibabel as nib
 import numpy as np
 import pytest
 
 from neurorad import InputError, read
+from neurorad.core.bundle import Bundle
 from neurorad.core.manifest import ClassifierSettings, ClinicalVariable, Figure, Manifest, SegmenterSettings
+from neurorad.core.model_info import ModelInfo
 from neurorad.core.result import ModelId, Result, Risk, Status
 from neurorad.core.volume import Mask
 from neurorad.features.names import FEATURE_NAMES
@@ -39,6 +42,7 @@ MANIFEST = Manifest(
     ),
     performance=(Figure(metric="AUC", patients="test patients", n=20, value=0.61, low=0.4, high=0.8),),
 )
+MODEL = ModelInfo.of(Bundle("sha256:0", MANIFEST, Path()))
 
 
 def scan(slices=19, lesion=np.s_[28:34, 30:34, 9:11], orientation=((0, 1), (1, 1), (2, 1))):
@@ -88,9 +92,7 @@ def test_lesions_of_one_voxel_far_apart_are_both_outlined():
 
 
 def test_the_explanation_shows_values_and_adds_up_to_the_log_odds():
-    shown = text(render_report(RESULT, IMAGE, MANIFEST, clinical={"Age": "54"})).replace(
-        "\N{MINUS SIGN}", "-"
-    )
+    shown = text(render_report(RESULT, IMAGE, MODEL, clinical={"Age": "54"})).replace("\N{MINUS SIGN}", "-")
     assert "61.1% at or above the threshold of 48.0%" in shown
     assert "age year 54 46.5 +0.500 shape_area mm² 812.5 700 -0.250" in shown
     assert "The other 112 inputs together +1.120" in shown
@@ -99,7 +101,7 @@ def test_the_explanation_shows_values_and_adds_up_to_the_log_odds():
 
 
 def test_the_page_states_the_notice_the_model_and_every_feature():
-    shown = text(render_report(RESULT, IMAGE, MANIFEST))
+    shown = text(render_report(RESULT, IMAGE, MODEL))
     expected = ["For research use only", "sha256:abc", "Adults before surgery.", "20 0.61 0.40 to 0.80"]
     assert [part for part in (*expected, *FEATURE_NAMES, "glcm_imc1 undefined") if part not in shown] == []
     assert "synthetic" not in shown
@@ -126,7 +128,7 @@ def test_without_a_lesion_the_head_is_still_shown():
 def test_the_page_runs_and_fetches_nothing_whatever_text_it_is_given():
     markup = "<script>alert(1)</script>"
     result = replace(RESULT, messages=(markup,), risk=replace(RISK, outcome=markup))
-    page = render_report(result, IMAGE, MANIFEST.model_copy(update={"population": markup}), title=markup)
+    page = render_report(result, IMAGE, MODEL.model_copy(update={"population": markup}), title=markup)
     assert page.count("&lt;script&gt;") == 5
     assert not re.search(r"<script|<link|href=|url\(|@import|src=\"(?!data:)", page)
 

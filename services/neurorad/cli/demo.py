@@ -22,7 +22,7 @@ def demo(
     """Start the five services, send a synthetic scan through them, and write a report."""
     from neurorad.cli.output import make_folder, print_result
     from neurorad.client import Client
-    from neurorad.core.bundle import DEFAULT_MODEL, ModelStore
+    from neurorad.core.bundle import DEFAULT_MODEL
     from neurorad.demo.synthetic import synthetic_flair
     from neurorad.formats.images import read
     from neurorad.launcher import running
@@ -35,10 +35,11 @@ def demo(
     make_folder(out)
 
     print("Starting the gateway and four services...", file=sys.stderr)
-    with running() as addresses:
-        result = Client(addresses.rest_url).predict(flair=image, clinical=clinical, model=model)
-    manifest = ModelStore().by_digest(result.model.digest).manifest
-    report = write_result(out, result, image, manifest, synthetic=not flair, clinical=clinical)
+    with running() as addresses, Client(addresses.rest_url) as client:
+        result = client.predict(flair=image, clinical=clinical, model=model)
+        (about,) = (one for one in client.models() if one.name == model)
+
+    report = write_result(out, result, image, about, synthetic=not flair, clinical=clinical)
     if not flair:
         image.to_nifti().to_filename(out / "synthetic-flair.nii.gz")
         print(f"Synthetic FLAIR ({image.geometry.size_text}), age {given_age}; not a real patient.")

@@ -14,7 +14,9 @@ def predict(
     cohort: Annotated[
         Path | None, typer.Option(help="CSV or xlsx with id, flair, and any mask and clinical columns.")
     ] = None,
-    model: Annotated[str, typer.Option(help="A bundle's name or folder.")] = "flair-lesions",
+    model: Annotated[
+        str | None, typer.Option(help="A bundle's name or folder; flair-lesions, or the server's default.")
+    ] = None,
     clinical: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME=VALUE", help="Such as age=54 or c3=126mg/dL; repeatable."),

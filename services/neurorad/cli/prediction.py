@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from neurorad.cli.output import print_json
-from neurorad.core.manifest import Manifest
+from neurorad.core.bundle import DEFAULT_MODEL, unknown_model
+from neurorad.core.model_info import ModelInfo
 from neurorad.core.result import NOTICE, Result
 from neurorad.core.study import Clinical
 from neurorad.formats.cohort import Case, read_cohort
@@ -24,19 +25,23 @@ _SUMMARY = ("id", "status", "volume_ml", "count", "probability", "messages")
 @dataclass(frozen=True)
 class Predictor:
     predict: Callable[..., Result]
-    manifest: Manifest
+    model: ModelInfo
 
     @classmethod
-    def open(cls, model: str, server: str | None, threads: int) -> Self:
+    def open(cls, model: str | None, server: str | None, threads: int) -> Self:
         if server:
             from neurorad.client import Client
 
             client = Client(server)
-            return cls(partial(client.predict, model=model), client.manifest(model))
+            offered = client.models()
+            chosen = next((one for one in offered if one.name == model or (one.default and not model)), None)
+            if chosen is None:
+                raise unknown_model(model or "", (one.name for one in offered))
+            return cls(partial(client.predict, model=chosen.name), chosen)
         from neurorad.model import load_model
 
-        local = load_model(model, threads=threads)
-        return cls(local.predict, local.bundle.manifest)
+        local = load_model(model or DEFAULT_MODEL, threads=threads)
+        return cls(local.predict, ModelInfo.of(local.bundle))
 
     def run(
         self, flair: Path, mask: Path | None, clinical: Clinical, out: Path | None
@@ -47,15 +52,14 @@ class Predictor:
             return result, None
         from neurorad.report.files import write_result
 
-        return result, write_result(out, result, read(flair), self.manifest, clinical=clinical)
+        return result, write_result(out, result, read(flair), self.model, clinical=clinical)
 
     def run_cohort(self, table: Path, out: Path | None, json: bool) -> None:
         """Print a row for each case. `out` gets a folder for each, and every value in results.csv."""
         from neurorad.cli.batch import exit_if_any_failed, run_cases
 
-        classifier = self.manifest.classifier
         # Only the model's own variables leave the table: other columns may name the patient.
-        variables = classifier.clinical if classifier else ()
+        variables = self.model.clinical
         names = [variable.name.casefold() for variable in variables]
         required = [variable.name for variable in variables if not variable.optional]
 

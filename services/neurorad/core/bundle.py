@@ -82,8 +82,7 @@ class ModelStore:
         for bundle in bundles:
             if bundle.name == name:
                 return bundle
-        known = ", ".join(sorted(bundle.name for bundle in bundles))
-        raise UnknownModelError(f"There is no model named {name[:64]!r}; choose one of {known}.")
+        raise unknown_model(name, (bundle.name for bundle in bundles))
 
     def by_digest(self, digest: str) -> Bundle:
         for bundle in self._all():
@@ -95,6 +94,12 @@ class ModelStore:
         patterns = (MANIFEST, f"*/{MANIFEST}")
         paths = (path for folder in self._folders for glob in patterns for path in sorted(folder.glob(glob)))
         return [bundle for path in paths if (bundle := _open_if_whole(path.parent))]
+
+
+def unknown_model(name: str, known: Iterable[str]) -> UnknownModelError:
+    return UnknownModelError(
+        f"There is no model named {name[:64]!r}; choose one of {', '.join(sorted(known))}."
+    )
 
 
 def _open_if_whole(folder: Path) -> Bundle | None:

@@ -5,7 +5,7 @@ from os import PathLike
 from pathlib import Path
 
 from neurorad.core.errors import InputError
-from neurorad.core.manifest import Manifest
+from neurorad.core.model_info import ModelInfo
 from neurorad.core.result import Result
 from neurorad.core.study import Clinical
 from neurorad.core.volume import Volume
@@ -16,13 +16,13 @@ def write_result(
     folder: str | PathLike[str],
     result: Result,
     image: Volume,
-    manifest: Manifest | None = None,
+    model: ModelInfo | None = None,
     title: str = TITLE,
     synthetic: bool = False,
     clinical: Clinical | None = None,
 ) -> Path:
     """Write result.json, mask.nii.gz and report.html, over earlier ones, and return the report's path."""
-    page = render_report(result, image, manifest, title, synthetic, clinical)
+    page = render_report(result, image, model, title, synthetic, clinical)
     report = Path(folder, "report.html")
     try:
         report.parent.mkdir(parents=True, exist_ok=True)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from neurorad.core.clinical import clinical_values
-from neurorad.core.manifest import Manifest
+from neurorad.core.model_info import ModelInfo
 from neurorad.core.result import Features, Result
 from neurorad.core.study import Clinical
 from neurorad.core.volume import Volume
@@ -29,31 +29,30 @@ _FAMILIES = {
 def render_report(
     result: Result,
     image: Volume,
-    manifest: Manifest | None = None,
+    model: ModelInfo | None = None,
     title: str = TITLE,
     synthetic: bool = False,
     clinical: Clinical | None = None,
 ) -> str:
     """Return the HTML report of `result`, whose mask lies on the grid of `image`.
 
-    `manifest` adds the model's population and measured figures. With `clinical` too, the values that were
+    `model` adds its population and measured figures. With `clinical` too, the values that were
     sent with the study appear beside their contributions; a Result does not keep them.
     """
-    classifier = manifest.classifier if manifest else None
-    variables = classifier.clinical if classifier else ()
+    variables = model.clinical if model else ()
     given, _ = clinical_values(variables, clinical or {})
     return render(
         "study.html",
         title=title,
         synthetic=synthetic,
         result=result,
-        manifest=manifest,
+        model=model,
         stored=image.geometry,
         axial=image.geometry.axial(),
         overlays=overlays(image, result.mask),
         explanation=result.risk and explain(result.risk),
         values={**result.features, **given},
-        means=dict(zip(classifier.inputs, classifier.training_mean, strict=True)) if classifier else {},
+        means=model.training_mean if model else {},
         units={entry.name: entry.unit for entry in FEATURES}
         | {entry.name: entry.unit for entry in variables},
         definitions={feature.name: feature.definition for feature in FEATURES},
