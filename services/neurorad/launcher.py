@@ -120,7 +120,7 @@ class Launcher:
             group = [self.children[name] for name in names if name in self.children]
             for child in group:
                 child.process.terminate()
-            deadline = monotonic() + self._settings.drain_s + 5
+            deadline = monotonic() + self._settings.linger_s + self._settings.drain_s + 5
             for child in group:
                 child.reap(deadline - monotonic())
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import logging
 import os
 import signal
 import sys
@@ -11,15 +10,17 @@ from threading import Thread
 from typing import NoReturn, cast
 
 from neurorad.core.errors import NeuroradError
+from neurorad.rpc.logs import configure_logging
 from neurorad.rpc.network import Ports
-from neurorad.rpc.process import Announce, configure_logging, scratch_folder, stop_on_signal
+from neurorad.rpc.process import Announce, end_process, limit_threads, scratch_folder, stop_on_signal
 from neurorad.rpc.status import describe
 from neurorad.settings import ServiceName, Settings
 
 
 def run(name: ServiceName, settings: Settings, announce: Announce) -> NoReturn:
     """Serve until SIGTERM or Ctrl-C, drain, and end the process."""
-    configure_logging(name, settings.log_level)
+    configure_logging(name, settings.log_level, settings.log_format)
+    limit_threads(settings.threads_per_call)
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -29,10 +30,7 @@ def run(name: ServiceName, settings: Settings, announce: Announce) -> NoReturn:
 
     with scratch_folder(settings.data_dir):
         asyncio.run(serve())
-    # A normal exit would wait for a worker thread that is still compiling, or working for a caller who left.
-    logging.shutdown()
-    sys.stdout.flush()
-    os._exit(0)
+    end_process(0)
 
 
 def _run_as_child(name: ServiceName) -> None:

@@ -16,9 +16,10 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
 
-from neurorad.core.bundle import DEFAULT_MODEL, first_problem
+from neurorad.core.bundle import DEFAULT_MODEL, ModelStore, first_problem
 from neurorad.core.errors import InputError
 from neurorad.core.limits import MAX_UPLOAD_BYTES
+from neurorad.core.machine import available_cores
 from neurorad.core.onnx import Device
 from neurorad.rpc.network import is_loopback
 
@@ -36,6 +37,7 @@ LOOPBACK = "127.0.0.1"
 
 Port = Annotated[int, Field(ge=0, le=65535)]  # 0 takes a free one
 Address = Annotated[str, Field(pattern=r"^(\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9._-]+):\d{1,5}$")]
+Digest = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
 _TOKEN = re.compile(r"[!-~]{16,}")
 
 
@@ -48,6 +50,7 @@ class Settings(BaseSettings):
         frozen=True,
         allow_inf_nan=False,
         hide_input_in_errors=True,
+        protected_namespaces=(),
     )
 
     host: str = Field(LOOPBACK, min_length=1)
@@ -67,6 +70,8 @@ class Settings(BaseSettings):
     tls_ca: FilePath | None = None
 
     models: Annotated[tuple[DirectoryPath, ...], NoDecode] = ()
+    model_store: str | None = None
+    model_digests: Annotated[tuple[Digest, ...], NoDecode] = ()
     default_model: str = DEFAULT_MODEL
     data_dir: Path | None = None
     device: Device = "auto"
@@ -77,8 +82,12 @@ class Settings(BaseSettings):
     max_upload_bytes: int = Field(MAX_UPLOAD_BYTES, ge=1, le=MAX_UPLOAD_BYTES)
     max_bytes_in_flight: int = Field(2 * MAX_UPLOAD_BYTES, ge=1)
     timeout_s: float = Field(300.0, gt=0)
+    retry_s: float = Field(30.0, ge=0)
+    stuck_s: float = Field(120.0, gt=0)
+    linger_s: float = Field(0.0, ge=0)
     drain_s: float = Field(30.0, ge=0)
     log_level: Literal["info", "warning", "error"] = "info"
+    log_format: Literal["text", "json"] = "text"
 
     @classmethod
     def load(cls, config: Path | None = None, **options: object) -> Self:
@@ -103,6 +112,17 @@ class Settings(BaseSettings):
         address: str = getattr(self, f"{stage}_address")
         return address
 
+    @property
+    def threads_per_call(self) -> int:
+        return self.threads or max(1, available_cores() // self.workers)
+
+    def open_models(self) -> ModelStore:
+        if self.model_store is None:
+            return ModelStore(self.models, pinned=self.model_digests)
+        from neurorad.core.repository import ModelRepository
+
+        return ModelStore(self.models, ModelRepository(self.model_store).fetch, self.model_digests)
+
     def accepted_tokens(self) -> list[str]:
         """Return those of `tokens` and of `tokens_file`. Only a gateway on loopback may have none."""
         tokens = [token.get_secret_value() for token in self.tokens]
@@ -122,7 +142,7 @@ class Settings(BaseSettings):
             )
         return tokens
 
-    @field_validator("tokens", "models", mode="before")
+    @field_validator("tokens", "models", "model_digests", mode="before")
     @classmethod
     def _split_commas(cls, value: object) -> object:
         return (

@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import httpx
 import pytest
 
@@ -14,6 +16,12 @@ def url(request, stack):
 def client(url):
     with neurorad.Client(url, token=TOKEN) as client:
         yield client
+
+
+@pytest.fixture
+def pool():
+    with ThreadPoolExecutor() as pool:
+        yield pool
 
 
 @pytest.fixture

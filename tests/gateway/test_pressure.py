@@ -1,9 +1,6 @@
 """Limits, deadlines, cancellation, failures and draining, with a segmenter that the test holds back."""
 
-import socket
-import sys
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -11,31 +8,11 @@ import pytest
 
 import neurorad
 from neurorad.core.errors import BusyError, DeadlineError, InternalError, LimitError, UnavailableError
-from tests.stack import metric, served, spooled, stage_settings, wait_for
+from tests.gateway.gate import Gate, free_ports, gateway_before, in_flight
+from tests.stack import metric, served, spooled, wait_for
 
 MAX_UPLOAD_BYTES = 8 * 2**20
 KINDS = ["REST", "gRPC"]
-
-
-class Gate:
-    """The test's side of gated.py."""
-
-    def __init__(self, folder):
-        self.folder = folder
-        self.command = [sys.executable, "-P", Path(__file__).with_name("gated.py"), folder, "serve"]
-        (folder / "calls").touch()
-
-    def calls(self):
-        return len((self.folder / "calls").read_text().split())
-
-    @contextmanager
-    def set(self, file, text=""):
-        (self.folder / "calls").write_text("")
-        (self.folder / file).write_text(text)
-        try:
-            yield
-        finally:
-            (self.folder / file).unlink()
 
 
 @pytest.fixture(scope="module")
@@ -49,22 +26,11 @@ def stage(gate):
         yield stage
 
 
-def gateway_before(stack, folder, segmentation_url, **settings):
-    addresses = stage_settings(stack) | {"segmentation_address": segmentation_url.removeprefix("grpc://")}
-    return served(folder, "gateway", **addresses, **settings)
-
-
 @pytest.fixture(scope="module")
 def gateway(stack, gate, stage):
     limits = {"max_requests": 2, "max_upload_bytes": MAX_UPLOAD_BYTES}
     with gateway_before(stack, gate.folder / "gateway", stage.url("gRPC"), **limits) as gateway:
         yield gateway
-
-
-@pytest.fixture
-def pool():
-    with ThreadPoolExecutor() as pool:
-        yield pool
 
 
 @pytest.fixture(autouse=True)
@@ -74,10 +40,6 @@ def nothing_is_left_held(gateway, gate):
     wait_for(lambda: metric(metrics, "neurorad_requests_in_flight") == 0)
     assert metric(metrics, "neurorad_bytes_in_flight") == 0
     assert not spooled(gate.folder)
-
-
-def in_flight(stage):
-    return metric(f"{stage.url('probes')}/metrics", "neurorad_requests_in_flight")
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -98,6 +60,8 @@ def test_requests_past_the_bound_are_told_to_retry_and_the_others_finish(
         for upload in spooled(gate.folder):
             assert Path(upload).stat().st_mode & 0o077 == 0
         assert len(spooled(gate.folder)) == 2
+        for state in ("running", "waiting"):
+            wait_for(partial(metric, f"{stage.url('probes')}/metrics", f"neurorad_stage_{state}"))
 
         refused = httpx.post(f"{gateway.url('REST')}/v1/predict", files={"flair": b"x"})
         assert (refused.status_code, refused.headers["retry-after"]) == (429, "1")
@@ -121,6 +85,18 @@ def test_a_caller_who_gives_up_leaves_the_stages_queue_and_is_never_run(
     first.result()
     neurorad.Client(gateway.url(kind)).predict(flair=flair_file)  # queues behind anything left over
     assert gate.calls() == 2
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_caller_who_gives_up_stops_the_work_that_has_begun(gateway, gate, stage, pool, flair_file, kind):
+    def running():
+        return metric(f"{stage.url('probes')}/metrics", "neurorad_stage_running")
+
+    with gate.set("long"):
+        request = pool.submit(neurorad.Client(gateway.url(kind), timeout=3).predict, flair=flair_file)
+        wait_for(running)
+        assert isinstance(request.exception(), DeadlineError)
+        wait_for(lambda: not running())
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -175,8 +151,7 @@ def test_the_servers_deadline_and_byte_bound_hold_and_sigterm_drains(
 
 def test_readiness_follows_a_stage_from_warm_up_through_its_drain(stack, pool, flair_file, tmp_path):
     gate = Gate(tmp_path)
-    with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as two:
-        port, probes = one.getsockname()[1], two.getsockname()[1]
+    port, probes = free_ports(2)
 
     def status(url):
         try:
@@ -189,7 +164,9 @@ def test_readiness_follows_a_stage_from_warm_up_through_its_drain(stack, pool, f
         served(
             tmp_path / "stage", "segmentation", command=gate.command, port=port, metrics_port=probes
         ) as stage,
-        gateway_before(stack, tmp_path / "gateway", f"127.0.0.1:{port}", metrics_port=0) as gateway,
+        gateway_before(
+            stack, tmp_path / "gateway", f"127.0.0.1:{port}", metrics_port=0, retry_s=0
+        ) as gateway,
     ):
         wait_for(lambda: status(f"http://127.0.0.1:{probes}/livez") == 200)
         assert status(f"http://127.0.0.1:{probes}/readyz") == 503

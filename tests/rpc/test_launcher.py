@@ -29,7 +29,7 @@ def has_ended(process):
 
 
 def test_a_killed_service_comes_back_and_ctrl_c_drains_all_five(stack, flair_file, tmp_path):
-    with served(tmp_path) as launcher, ThreadPoolExecutor() as pool:  # beside the shared stack
+    with served(tmp_path, retry_s=0) as launcher, ThreadPoolExecutor() as pool:  # beside the shared stack
         rest, client = launcher.url("REST"), neurorad.Client(launcher.url("gRPC"))
         before = services(launcher)
         assert len(before) == 5

@@ -2,8 +2,10 @@
 
 import shutil
 import subprocess
+import time
 
 import grpc
+import psutil
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
@@ -11,11 +13,12 @@ import neurorad
 from neurorad.core.bundle import Bundle, ModelStore
 from neurorad.core.errors import InputError
 from neurorad.launcher import running
-from neurorad.rpc.network import MutualTls, is_loopback
-from neurorad.rpc.remote import StageChannels
+from neurorad.rpc.balancing import StageChannels
+from neurorad.rpc.network import is_loopback
+from neurorad.rpc.tls import Certificates
 from neurorad.settings import Settings
 from tests.conftest import unavailable
-from tests.stack import served, stage_settings
+from tests.stack import metric, served, stage_settings
 
 
 @pytest.fixture(scope="session")
@@ -24,9 +27,9 @@ def certificates(tmp_path_factory):
     if not shutil.which("openssl"):
         unavailable("openssl is not installed")
 
-    def make():
+    def make(days=2):
         folder = tmp_path_factory.mktemp("tls")
-        new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
+        new = f"openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days {days}"
         for rest in (
             "-subj /CN=neurorad-ca -keyout ca.key -out ca.crt",
             "-subj /CN=neurorad -keyout tls.key -out tls.crt -CA ca.crt -CAkey ca.key"
@@ -36,6 +39,16 @@ def certificates(tmp_path_factory):
         return {"tls_cert": folder / "tls.crt", "tls_key": folder / "tls.key", "tls_ca": folder / "ca.crt"}
 
     return make
+
+
+def answers(address, credentials):
+    with (
+        grpc.secure_channel(address, credentials)
+        if credentials
+        else grpc.insecure_channel(address) as channel
+    ):
+        check = health_pb2_grpc.HealthStub(channel).Check.future(health_pb2.HealthCheckRequest(), timeout=20)
+        return check.code() is grpc.StatusCode.OK
 
 
 @pytest.mark.parametrize(
@@ -61,41 +74,66 @@ def test_only_this_machines_own_addresses_count_as_loopback():
 
 def test_a_key_of_another_certificate_is_named_at_the_start(certificates):
     with pytest.raises(InputError, match="the certificate's own"):
-        MutualTls.read(Settings(**certificates() | {"tls_key": certificates()["tls_key"]}))
+        Certificates.of(Settings(**certificates() | {"tls_key": certificates()["tls_key"]}))
 
 
 def test_a_stage_with_tls_answers_only_callers_that_its_authority_signed(certificates, tmp_path):
     own = certificates()
-    ours, theirs = MutualTls.read(Settings(**own)), MutualTls.read(Settings(**certificates()))
-
-    def answers(credentials):
-        with (
-            grpc.secure_channel(address, credentials)
-            if credentials
-            else grpc.insecure_channel(address) as channel
-        ):
-            check = health_pb2_grpc.HealthStub(channel).Check.future(
-                health_pb2.HealthCheckRequest(), timeout=20
-            )
-            return check.code() is grpc.StatusCode.OK
+    ours, theirs = (Certificates.of(Settings(**files)).current() for files in (own, certificates()))
 
     with served(tmp_path, "classification", **own) as stage:
         address = stage.url("gRPC").removeprefix("grpc://")
-        assert answers(grpc.ssl_channel_credentials(ours.ca, ours.key, ours.cert))
-        assert not answers(grpc.ssl_channel_credentials(ours.ca, theirs.key, theirs.cert))
-        assert not answers(grpc.ssl_channel_credentials(ours.ca))
-        assert not answers(None)
+        assert answers(address, grpc.ssl_channel_credentials(ours.ca, ours.key, ours.cert))
+        assert not answers(address, grpc.ssl_channel_credentials(ours.ca, theirs.key, theirs.cert))
+        assert not answers(address, grpc.ssl_channel_credentials(ours.ca))
+        assert not answers(address, None)
 
 
-def test_the_five_services_serve_a_users_bundle_over_mutual_tls(certificates, flair_file, tmp_path):
-    (models := tmp_path / "models").mkdir()
-    settings = Settings(**certificates(), models=[models], device="cpu", data_dir=tmp_path / "data")
+@pytest.fixture(scope="module")
+def secured(certificates, tmp_path_factory):
+    """The five services under mutual TLS, and their settings."""
+    folder = tmp_path_factory.mktemp("secured")
+    (models := folder / "models").mkdir()
+    settings = Settings(**certificates(), models=[models], device="cpu", data_dir=folder / "data")
     with running(settings) as addresses:
-        shipped = ModelStore().by_name("glioma-grade")
-        copy = shutil.copytree(shipped.folder, models / "ours")  # after the start: no restart is needed
-        ours = Bundle.seal(copy, shipped.manifest.model_copy(update={"name": "ours"}))
-        result = neurorad.Client(addresses.rest_url).predict(flair=flair_file, model="ours")
-        assert (result.model.digest, "segmentation" in result.timings_ms) == (ours.digest, True)
-        with grpc.insecure_channel(addresses.stages["features"]) as plain, pytest.raises(grpc.RpcError):
-            health_pb2_grpc.HealthStub(plain).Check(health_pb2.HealthCheckRequest(), timeout=20)
+        yield addresses, settings
     assert not list(settings.data_dir.iterdir())
+
+
+def test_the_five_services_serve_a_users_bundle_over_mutual_tls(secured, flair_file):
+    addresses, settings = secured
+    shipped = ModelStore().by_name("glioma-grade")
+    copy = shutil.copytree(
+        shipped.folder, settings.models[0] / "ours"
+    )  # after the start: no restart is needed
+    ours = Bundle.seal(copy, shipped.manifest.model_copy(update={"name": "ours"}))
+    result = neurorad.Client(addresses.rest_url).predict(flair=flair_file, model="ours")
+    assert (result.model.digest, "segmentation" in result.timings_ms) == (ours.digest, True)
+    assert not answers(addresses.stages["features"], None)
+
+
+def test_certificates_and_their_authority_are_rotated_without_a_restart(secured, certificates, flair_file):
+    addresses, settings = secured
+    client, metrics = neurorad.Client(addresses.rest_url), addresses.metrics_urls["gateway"]
+    expiry = "neurorad_certificate_expiry_timestamp_seconds"
+    assert metric(metrics, expiry) == pytest.approx(time.time() + 2 * 86_400, abs=3600)
+    old, new_files = Certificates.of(settings).current(), certificates(days=5)
+    new = Certificates.of(Settings(**new_files)).current()
+    stage = addresses.stages["features"]
+
+    shutil.copy(new_files["tls_cert"], settings.tls_cert)  # half replaced: the key is still the old one
+    assert answers(stage, old.channel_credentials())
+    for name in ("tls_key", "tls_ca"):
+        shutil.copy(new_files[name], getattr(settings, name))
+    assert answers(stage, new.channel_credentials())
+    assert not answers(stage, grpc.ssl_channel_credentials(new.ca, old.key, old.cert))
+    assert metric(metrics, expiry) == pytest.approx(time.time() + 5 * 86_400, abs=3600)
+
+    # A connection outlives its certificate, so only a new process shows what the gateway now presents.
+    (features,) = (
+        child
+        for child in psutil.Process().children()
+        if any(link.laddr.port == int(stage.rpartition(":")[2]) for link in child.net_connections())
+    )
+    features.kill()
+    assert client.predict(flair=flair_file).count > 0

@@ -125,10 +125,12 @@ def test_every_error_class_has_its_own_status_and_comes_back_as_itself():
 def remotely(stack, call, timeout_s=60):
     async def run():
         channels = StageChannels(Settings(**stage_settings(stack)))
+        metrics = Metrics(Admission(1, 1))
+        retries = metrics.counter("retries", "", ("stage", "cause"))
         deadline = asyncio.get_running_loop().time() + timeout_s
         try:
             return await call(
-                RemoteStages(channels, deadline, unlimited, Metrics(Admission(1, 1)).stage_duration)
+                RemoteStages(channels, deadline, unlimited, 1.0, metrics.stage_duration, retries)
             )
         finally:
             await channels.close()

@@ -3,10 +3,13 @@ import numpy as np
 import pytest
 
 import neurorad
-from neurorad.core.errors import UnavailableError
+from neurorad.core.bundle import ModelStore
+from neurorad.core.errors import AbandonedError, UnavailableError
 from neurorad.core.manifest import SegmenterSettings
 from neurorad.core.onnx import CUDA, Runtime
-from neurorad.preprocessing.prepare import prepare
+from neurorad.core.progress import Progress
+from neurorad.core.study import Study
+from neurorad.preprocessing.prepare import prepare, preprocess
 from neurorad.segmentation.segmenter import lesion_probability, lesions, warm_up
 
 
@@ -36,3 +39,17 @@ def test_cuda_is_used_or_refused_when_asked_for_and_never_replaced():
     else:
         with pytest.raises(UnavailableError, match="CUDA was asked for"):
             warm_up(bundle, Runtime("cuda"))
+
+
+def test_an_abandoned_study_stops_before_its_next_slice(synthetic):
+    bundle, progress, seen = ModelStore().by_name("flair-lesions"), Progress(), []
+    scan = preprocess(bundle, Study(synthetic[0]))
+
+    def network(slices):
+        seen.append(slices)
+        progress.abandoned = len(seen) == 3
+        return slices[:, 0]
+
+    with pytest.raises(AbandonedError):
+        progress.follow(lambda: lesion_probability(network, scan, bundle.manifest.segmenter))
+    assert len(seen) == 3

@@ -1,5 +1,6 @@
 """`neurorad serve`."""
 
+import logging
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -66,9 +67,10 @@ def _serve_all(settings: "Settings") -> None:
     from contextlib import suppress
 
     from neurorad.launcher import Launcher, Stopped
-    from neurorad.rpc.process import STOP_SIGNALS, configure_logging
+    from neurorad.rpc.logs import configure_logging
+    from neurorad.rpc.process import STOP_SIGNALS
 
-    configure_logging("launcher", settings.log_level)
+    configure_logging("launcher", settings.log_level, settings.log_format)
     launcher = Launcher(settings)
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: launcher.request_stop())
@@ -76,9 +78,8 @@ def _serve_all(settings: "Settings") -> None:
         with suppress(Stopped):
             addresses = launcher.start()
             urls = {"REST": addresses.rest_url, "gRPC": addresses.grpc_url}
-            _print_ready(
-                "neurorad", urls | {f"{name} metrics": url for name, url in addresses.metrics_urls.items()}
-            )
+            urls |= {f"{name} metrics": url for name, url in addresses.metrics_urls.items()}
+            _print_ready("neurorad", urls, settings)
             launcher.supervise()
     finally:
         launcher.stop()
@@ -98,12 +99,16 @@ def _serve_one(name: "ServiceName", settings: "Settings") -> None:
             _print_ready(
                 name,
                 {kind: f"{scheme}://{address(settings.host, port)}" for kind, scheme, port in kinds if port},
+                settings,
             )
 
     run(name, settings, announce)
 
 
-def _print_ready(name: str, urls: dict[str, str]) -> None:
+def _print_ready(name: str, urls: dict[str, str], settings: "Settings") -> None:
+    if settings.log_format == "json":  # a collector takes both streams, so each line must be an object
+        logging.getLogger(__name__).info("ready", extra={"fields": {"urls": urls}})
+        return
     width = max(map(len, urls))
     lines = (f"  {kind:{width}}  {url}" for kind, url in urls.items())
     print("\n".join((f"{name} is ready (Ctrl-C stops it)", *lines)), flush=True)

@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -29,7 +29,7 @@ class Bundle:
     def open(cls, folder: Path) -> Self:
         try:
             content = (folder / MANIFEST).read_bytes()
-            return cls(_digest(content), Manifest.model_validate_json(content), folder)
+            return cls(digest_of(content), Manifest.model_validate_json(content), folder)
         except OSError as error:
             raise BundleError(f"The model folder has no readable {MANIFEST}.") from error
         except ValidationError as error:
@@ -41,7 +41,7 @@ class Bundle:
     def seal(cls, folder: Path, manifest: Manifest) -> Self:
         """Write `manifest` into `folder`, with the checksums of the weights there."""
         weights = sorted(path for path in folder.iterdir() if path.suffix in (".onnx", ".safetensors"))
-        files = {path.name: _digest(path.read_bytes()) for path in weights}
+        files = {path.name: digest_of(path.read_bytes()) for path in weights}
         content = manifest.model_copy(update={"files": files}).model_dump_json(indent=1) + "\n"
         (folder / MANIFEST).write_bytes(content.encode())
         return cls.open(folder)
@@ -56,7 +56,7 @@ class Bundle:
             content = (self.folder / file).read_bytes()
         except OSError as error:
             raise BundleError(f"Model {self.name} has no readable {file}; copy the bundle again.") from error
-        if _digest(content) != self.manifest.files.get(file):
+        if digest_of(content) != self.manifest.files.get(file):
             raise BundleError(
                 f"Model {self.name}'s {file} does not match its checksum; copy the bundle again."
             )
@@ -67,15 +67,21 @@ class ModelStore:
     """The shipped bundles and those in users' folders, which win where a name is in both.
 
     Each of `folders` is a bundle or holds bundles. They are read at each call, so a new bundle is served
-    without a restart.
+    without a restart. `fetch` finds any other digest, and the `pinned` ones among those win over all.
     """
 
-    def __init__(self, folders: Iterable[Path] = ()) -> None:
-        self._folders = [shipped_models(), *folders]
+    def __init__(
+        self,
+        folders: Iterable[Path] = (),
+        fetch: Callable[[str], Bundle | None] = lambda digest: None,
+        pinned: Iterable[str] = (),
+    ) -> None:
+        self._folders, self._fetch, self._pinned = [shipped_models(), *folders], fetch, tuple(pinned)
 
     def bundles(self) -> list[Bundle]:
         """Return the bundle that each name stands for."""
-        return list({bundle.name: bundle for bundle in self._all()}.values())
+        found = [*self._all(), *map(self.by_digest, self._pinned)]
+        return list({bundle.name: bundle for bundle in found}.values())
 
     def by_name(self, name: str) -> Bundle:
         bundles = self.bundles()
@@ -88,6 +94,8 @@ class ModelStore:
         for bundle in self._all():
             if bundle.digest == digest:
                 return bundle
+        if fetched := self._fetch(digest):
+            return fetched
         raise UnknownModelError(f"No model in this service's store has the digest {digest[:71]!r}.")
 
     def _all(self) -> list[Bundle]:
@@ -128,5 +136,5 @@ def first_problem(error: ValidationError) -> str:
     return f"{'.'.join(map(str, problem['loc'])) or 'the file'}: {problem['msg']}"
 
 
-def _digest(content: bytes) -> str:
+def digest_of(content: bytes) -> str:
     return f"sha256:{hashlib.sha256(content).hexdigest()}"

@@ -6,20 +6,22 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from hashlib import sha256
 from hmac import compare_digest
+from itertools import product
 from typing import TypeVar
 
 from neurorad import pipeline
-from neurorad.core.bundle import ModelStore
 from neurorad.core.errors import InputError, TokenError
 from neurorad.core.model_info import ModelInfo
-from neurorad.core.result import Result
+from neurorad.core.result import Result, Status
 from neurorad.core.study import Clinical
 from neurorad.rpc.admission import Admission
+from neurorad.rpc.balancing import StageChannels
 from neurorad.rpc.files import Spool, spooling
 from neurorad.rpc.metrics import Metrics
-from neurorad.rpc.remote import RemoteStages, StageChannels
-from neurorad.rpc.status import timed_out
-from neurorad.settings import Settings
+from neurorad.rpc.remote import RemoteStages
+from neurorad.rpc.retries import CAUSES
+from neurorad.rpc.status import FAILURES, timed_out
+from neurorad.settings import STAGES, Settings
 
 Value = TypeVar("Value")
 
@@ -38,9 +40,10 @@ class Gateway:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self._token_hashes = [sha256(token.encode()).digest() for token in settings.accepted_tokens()]
-        self._store = ModelStore(settings.models)
+        self._store = settings.open_models()
         self._store.by_name(settings.default_model)
         self.channels = StageChannels(settings)
+        self.leaving = False  # true from SIGTERM on
         self._admission = Admission(settings.max_requests, settings.max_bytes_in_flight)
         self.metrics = Metrics(self._admission)
         self.request_duration = self.metrics.histogram(
@@ -48,6 +51,15 @@ class Gateway:
             "One API request, from its headers to the end of its answer.",
             ("protocol", "operation", "outcome"),
         )
+        self._retries = self.metrics.counter("stage_retries", "Stage calls sent again.", ("stage", "cause"))
+        self._results = self.metrics.counter("results", "Answers given.", ("model", "status"))
+        # `rate` misses the first event of a series that did not exist before it.
+        for protocol, outcome in product(("rest", "grpc"), ("ok", *(failure.code for failure in FAILURES))):
+            self.request_duration.labels(protocol, "predict", outcome)
+        for labels in product(STAGES, CAUSES):
+            self._retries.labels(*labels)
+        for bundle, status in product(self._store.bundles(), Status):
+            self._results.labels(bundle.name, status.value)
 
     def check_token(self, authorization: str) -> None:
         """Raise unless the `Authorization` header holds one of the tokens, or there are none."""
@@ -72,18 +84,26 @@ class Gateway:
             timeout_s = min(timeout_s, caller_timeout_s)
         deadline = asyncio.get_running_loop().time() + timeout_s
         with self._admission.admit() as reserve, spooling(self.settings.max_upload_bytes, reserve) as spool:
+            stages = RemoteStages(
+                self.channels,
+                deadline,
+                reserve,
+                self.settings.retry_s,
+                self.metrics.stage_duration,
+                self._retries,
+            )
             try:
                 async with asyncio.timeout_at(deadline):
-                    yield Admitted(
-                        spool, RemoteStages(self.channels, deadline, reserve, self.metrics.stage_duration)
-                    )
+                    yield Admitted(spool, stages)
             except TimeoutError:
                 raise timed_out("server") from None
 
     async def predict(self, request: Admitted, model: str, clinical: Clinical) -> Result:
         """Run the spooled study. `model` is compared with the store's names and never used as a path."""
         bundle = await asyncio.to_thread(self._store.by_name, model or self.settings.default_model)
-        return await pipeline.predict(request.stages, bundle, request.spool.study(), clinical)
+        result = await pipeline.predict(request.stages, bundle, request.spool.study(), clinical)
+        self._results.labels(bundle.name, result.status.value).inc()
+        return result
 
 
 def without_repeats(pairs: Iterable[tuple[str, Value]]) -> dict[str, Value]:

@@ -13,7 +13,7 @@ from neurorad.gateway.core import Gateway, without_repeats
 from neurorad.gateway.messages import encode_model, encode_result
 from neurorad.rpc.arrays import first_of
 from neurorad.rpc.metrics import observed
-from neurorad.rpc.server import HEALTH_SERVICE, Context, RpcServer, reporting_errors, send
+from neurorad.rpc.server import HEALTH_SERVICE, Context, RpcServer, answering, send
 from neurorad.rpc.uploads import store
 from neurorad.rpc.v1 import gateway_pb2 as pb
 from neurorad.rpc.v1.gateway_pb2_grpc import add_GatewayServiceServicer_to_server
@@ -93,6 +93,6 @@ class _TokenCheck(grpc.aio.ServerInterceptor):
 
 @asynccontextmanager
 async def _call(gateway: Gateway, context: Context[Any], operation: str) -> AsyncIterator[None]:
-    async with reporting_errors(context):
+    async with answering(context):
         with observed(gateway.request_duration, "grpc", operation):
             yield

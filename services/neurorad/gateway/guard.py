@@ -5,7 +5,7 @@ from http.client import responses
 from typing import Any
 
 from fastapi import FastAPI
-from starlette.datastructures import Headers
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import Response
 from starlette.routing import Match
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -13,12 +13,13 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from neurorad.core.errors import InputError
 from neurorad.gateway.core import Gateway
 from neurorad.gateway.schema import PROBLEM_JSON, Problem
+from neurorad.rpc.logs import REQUEST_ID_KEY, begin_request
 from neurorad.rpc.metrics import observed
-from neurorad.rpc.status import RETRY_AFTER_S, describe
+from neurorad.rpc.status import RETRY_AFTER_S, WORTH_RETRYING, describe
 
 _OPEN_PATHS = ("/livez", "/readyz", "/metrics")
 _RETRY = {"Retry-After": str(RETRY_AFTER_S)}
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: _RETRY, 503: _RETRY}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, **dict.fromkeys(WORTH_RETRYING, _RETRY)}
 
 
 class _NoRouteError(InputError):
@@ -38,10 +39,16 @@ class Guard:
             await self._app(scope, receive, send)
             return
 
-        answered = False
+        headers = Headers(scope=scope)
+        answered, request_id = False, begin_request(headers.get(REQUEST_ID_KEY))
 
         async def tracked_send(message: Message) -> None:
             nonlocal answered
+            if not answered:
+                sent = MutableHeaders(scope=message)
+                sent[REQUEST_ID_KEY] = request_id
+                if self._gateway.leaving:  # so that the caller's next request goes to another replica
+                    sent["Connection"] = "close"
             answered = True
             await send(message)
 
@@ -49,7 +56,7 @@ class Guard:
         try:
             # The label is a route's name: a raw path may hold an identifier, and has no bound.
             with observed(self._gateway.request_duration, "rest", route.name if route else "other"):
-                self._gateway.check_token(Headers(scope=scope).get("authorization", ""))
+                self._gateway.check_token(headers.get("authorization", ""))
                 if match is Match.NONE:
                     raise _NoRouteError(404, "There is no such route; /openapi.json lists them.", {})
                 if match is Match.PARTIAL:
@@ -58,7 +65,7 @@ class Guard:
                 await self._app(scope, receive, tracked_send)
         except Exception as error:
             if not answered:
-                await _problem(error)(scope, receive, send)
+                await _problem(error)(scope, receive, tracked_send)
 
     def _route(self, scope: Scope) -> tuple[Match, Any]:
         matches = [(route.matches(scope)[0], route) for route in self._api.routes]

@@ -7,6 +7,8 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
+from math import inf
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 import uvicorn
@@ -79,6 +81,7 @@ class Service:
         host, settings = self._settings.host, self._settings
         import_module("nibabel")  # or the first answer would wait for it
         self._grpc = grpc_server(self._gateway)
+        self._gateway.metrics.follow(lambda: self.ready, self._gateway.channels.certificates)
         grpc_port = await self._grpc.start(
             host, second_port(host, settings.port_of("gateway"), settings.grpc_port)
         )
@@ -121,6 +124,8 @@ class Service:
 
         async def drain_on_stop() -> None:
             await stop.wait()
+            self._gateway.leaving = True
+            await asyncio.sleep(settings.linger_s)  # a load balancer takes a while to stop sending
             http.should_exit = True
             if http.started:
                 await self._drain_grpc()  # beside the REST requests, not after them
@@ -135,16 +140,19 @@ class Service:
         await self._grpc.drain(self._settings.drain_s)
 
     async def _follow_stages(self) -> None:
-        was_ready = False
+        """Stay ready while a request could wait for an absent stage, or its restart would close the API."""
+        channels, all_served_at = self._gateway.channels, -inf
         while True:
-            waiting = await self._gateway.channels.not_ready()
-            if was_ready and waiting:
-                log.warning("not ready: waiting for %s", ", ".join(waiting))
-            was_ready = not waiting
-            await self._grpc.set_ready(was_ready)
-            if was_ready:
+            channels.renew()
+            absent = await channels.not_ready()
+            if not absent:
+                all_served_at = monotonic()
                 self._ready.set()
-            await asyncio.sleep(1 if was_ready else 0.1)
+            ready = not absent or monotonic() - all_served_at < self._settings.retry_s
+            if self.ready and not ready:
+                log.warning("not ready: waiting for %s", ", ".join(absent))
+            await self._grpc.set_ready(ready)
+            await asyncio.sleep(0.1 if absent else 1)
 
 
 class _HttpServer(uvicorn.Server):

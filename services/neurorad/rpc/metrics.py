@@ -10,14 +10,24 @@ from time import perf_counter
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
 from wsgiref.types import StartResponse, WSGIEnvironment
 
-from prometheus_client import CollectorRegistry, Gauge, Histogram, ProcessCollector, make_wsgi_app
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+    make_wsgi_app,
+)
 
 from neurorad.core.errors import AbandonedError, NeuroradError
+from neurorad.core.machine import available_cores
 from neurorad.rpc.admission import Admission
 from neurorad.rpc.network import listen
 from neurorad.rpc.status import describe
+from neurorad.rpc.tls import Certificates
 
-_BUCKETS_S = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
+_BUCKETS_S = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 0.75, 1, 1.5, 2.5, 5, 10, 20, 30, 60, 120, 300)
 log = logging.getLogger(__name__)
 
 
@@ -25,6 +35,7 @@ class Metrics:
     """One process's metrics."""
 
     def __init__(self, admission: Admission) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
         self.gauge("requests_in_flight", "Requests admitted and not yet answered.").set_function(
@@ -33,11 +44,22 @@ class Metrics:
         self.gauge("bytes_in_flight", "Bytes of uploads and arrays that those requests hold.").set_function(
             lambda: admission.bytes
         )
+        self.gauge("cores", "Cores that this process may use.").set(available_cores())
         self.stage_duration = self.histogram(
             "stage_duration_seconds",
             "One call of a stage, as timed by the stage, or by the gateway with the hop.",
             ("stage", "timed_by", "outcome"),
         )
+
+    def follow(self, ready: Callable[[], bool], certificates: Certificates | None) -> None:
+        self.gauge("ready", "1 while this service takes requests.").set_function(ready)
+        if certificates:
+            self.gauge(
+                "certificate_expiry_timestamp_seconds", "When mutual TLS stops working unless it is rotated."
+            ).set_function(lambda: certificates.current().expiry)
+
+    def counter(self, name: str, meaning: str, labels: Iterable[str]) -> Counter:
+        return Counter(name, meaning, labels, namespace="neurorad", registry=self.registry)
 
     def gauge(self, name: str, meaning: str, labels: Iterable[str] = ()) -> Gauge:
         return Gauge(name, meaning, labels, namespace="neurorad", registry=self.registry)
@@ -62,7 +84,9 @@ def observed(histogram: Histogram, *labels: str, level: int = logging.INFO) -> I
     finally:
         seconds = perf_counter() - start
         histogram.labels(*labels, outcome).observe(seconds)
-        log.log(level, "%s %s in %.0f ms", " ".join(labels), outcome, 1000 * seconds)
+        call, duration_ms = " ".join(labels), round(1000 * seconds)
+        fields = {"call": call, "outcome": outcome, "duration_ms": duration_ms}
+        log.log(level, "%s %s in %d ms", call, outcome, duration_ms, extra={"fields": fields})
 
 
 @contextmanager

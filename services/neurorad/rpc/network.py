@@ -1,15 +1,10 @@
-"""Addresses, ports and certificates."""
+"""Addresses and ports."""
 
 import socket
-import ssl
-from dataclasses import dataclass
 from ipaddress import ip_address
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import NamedTuple
 
 from neurorad.core.errors import InputError
-
-if TYPE_CHECKING:
-    from neurorad.settings import Settings
 
 # Far enough that servers on neighbouring ports do not want each other's second port.
 SECOND_PORT_OFFSET = 10_000
@@ -21,32 +16,6 @@ class Ports(NamedTuple):
     grpc: int
     rest: int | None = None
     metrics: int | None = None
-
-
-@dataclass(frozen=True, repr=False)
-class MutualTls:
-    """This service's certificate and key, and the authority that signs its peers', as PEM."""
-
-    cert: bytes
-    key: bytes
-    ca: bytes
-
-    @classmethod
-    def read(cls, settings: "Settings") -> Self | None:
-        cert, key, ca = settings.tls_cert, settings.tls_key, settings.tls_ca
-        if not (cert and key and ca):
-            return None
-        try:
-            # gRPC would find these faults only at a handshake, and not say which.
-            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            context.load_cert_chain(cert, key, password="")
-            context.load_verify_locations(ca)
-            return cls(cert.read_bytes(), key.read_bytes(), ca.read_bytes())
-        except OSError:
-            raise InputError(
-                "tls_cert, tls_key and tls_ca must be readable PEM files, and the key must be the "
-                "certificate's own, without a password."
-            ) from None
 
 
 def is_loopback(host: str) -> bool:

@@ -1,4 +1,4 @@
-"""What a server does with its process: logging, a private scratch folder, and signals."""
+"""What a server does with its process: threads, a private scratch folder, signals, and its end."""
 
 import asyncio
 import fcntl
@@ -6,12 +6,14 @@ import logging
 import os
 import shutil
 import signal
+import sys
 import tempfile
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import NoReturn
+
+from threadpoolctl import threadpool_limits
 
 from neurorad.core.errors import InputError
 from neurorad.rpc.network import Ports
@@ -22,24 +24,18 @@ STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _SCRATCH = "neurorad-scratch-"
 
 
-def configure_logging(service: str, level: str) -> None:
-    """Log to standard error, without the text of libraries and exceptions, which may quote a file."""
-    handler = logging.StreamHandler()
-    handler.setFormatter(_Discreet(f"%(asctime)s %(levelname)s {service}: %(message)s"))
-    logging.basicConfig(level=logging.ERROR, handlers=[handler], force=True)
-    logging.getLogger("neurorad").setLevel(level.upper())
-    logging.captureWarnings(True)
+def limit_threads(count: int) -> None:
+    """Size the numerical libraries' pools, which follow the host's cores and not a container's quota."""
+    threadpool_limits(count)  # those already loaded
+    for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+        os.environ[variable] = str(count)
 
 
-class _Discreet(logging.Formatter):
-    def formatMessage(self, record: logging.LogRecord) -> str:
-        if record.name.partition(".")[0] != "neurorad":
-            record.message = f"{record.name} logged at {record.filename}:{record.lineno}"
-        return super().formatMessage(record)
-
-    def formatException(self, info: Any) -> str:
-        kind, _, frames = info
-        return "".join(traceback.format_tb(frames)) + getattr(kind, "__name__", "")
+def end_process(status: int) -> NoReturn:
+    """End now. A normal exit would wait for a worker thread that is compiling, or that never returns."""
+    logging.shutdown()
+    sys.stdout.flush()
+    os._exit(status)
 
 
 @contextmanager

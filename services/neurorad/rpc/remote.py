@@ -2,29 +2,31 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, TypeVar
+from functools import wraps
+from typing import Any, TypeVar, cast
 
 import grpc
-from grpc_health.v1 import health_pb2, health_pb2_grpc
-from prometheus_client import Histogram
+from prometheus_client import Counter, Histogram
 
 from neurorad.core.bundle import Bundle
-from neurorad.core.errors import InputError, UnavailableError, UnknownModelError
+from neurorad.core.errors import NeuroradError, UnavailableError, UnknownModelError
 from neurorad.core.result import Features, Measurements, Risk, Withheld
 from neurorad.core.scan import Scan
 from neurorad.core.study import Study
 from neurorad.core.volume import Mask
 from neurorad.rpc.admission import Reserve
 from neurorad.rpc.arrays import Inbox, Outbox
-from neurorad.rpc.channels import CHANNEL_OPTIONS, restoring_errors
+from neurorad.rpc.balancing import StageChannels
+from neurorad.rpc.channels import restoring_errors
 from neurorad.rpc.files import parts_of
+from neurorad.rpc.logs import REQUEST_ID_KEY, request_id
 from neurorad.rpc.messages import decode_measurements, decode_risk, encode_values
 from neurorad.rpc.metrics import observed
-from neurorad.rpc.network import MutualTls, is_loopback
+from neurorad.rpc.retries import Attempts, cause_of
+from neurorad.rpc.status import unreachable
 from neurorad.rpc.uploads import batches
 from neurorad.rpc.v1.classification_pb2 import ClassifyRequest
 from neurorad.rpc.v1.classification_pb2_grpc import ClassificationServiceStub
@@ -34,54 +36,27 @@ from neurorad.rpc.v1.preprocessing_pb2 import PreprocessRequest
 from neurorad.rpc.v1.preprocessing_pb2_grpc import PreprocessingServiceStub
 from neurorad.rpc.v1.segmentation_pb2 import SegmentRequest
 from neurorad.rpc.v1.segmentation_pb2_grpc import SegmentationServiceStub
-from neurorad.settings import STAGES, Settings, StageName
+from neurorad.settings import StageName
 
 Request = TypeVar("Request")
-_HEALTH_TIMEOUT_S = 5.0
+Answer = TypeVar("Answer")
+Method = TypeVar("Method", bound=Callable[..., Awaitable[Any]])
+_CONNECT_S = 1.0  # even with no patience, a new channel needs a moment
+log = logging.getLogger(__name__)
 
 
-class StageChannels:
-    """A channel to each stage, opened on first use and shared by all requests."""
+def _retried(stage: StageName) -> Callable[[Method], Method]:
+    """Make a method of `RemoteStages` wait for its stage, and call it again where that may help."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._addresses = {stage: settings.address_of(stage) for stage in STAGES}
-        self._tls = MutualTls.read(settings)
-        for stage, address in self._addresses.items():
-            if not (self._tls or is_loopback(address.rpartition(":")[0])):
-                raise InputError(
-                    f"The gateway calls {stage} at {address} only with mutual TLS; "
-                    "set tls_cert, tls_key and tls_ca."
-                )
+    def decorate(method: Method) -> Method:
+        @wraps(method)
+        async def retrying(self: "RemoteStages", *arguments: Any, **named: Any) -> Any:
+            with observed(self.durations, stage, "gateway", level=logging.DEBUG):
+                return await self._until_answered(stage, lambda: method(self, *arguments, **named))
 
-    def __getitem__(self, stage: StageName) -> grpc.aio.Channel:
-        return self._channels[stage]
+        return cast(Method, retrying)
 
-    async def not_ready(self) -> list[StageName]:
-        """Return the stages that are unreachable, starting or stopping."""
-        serving = await asyncio.gather(*map(self._is_serving, STAGES))
-        return [stage for stage, ready in zip(STAGES, serving, strict=True) if not ready]
-
-    async def close(self) -> None:
-        for channel in self._channels.values():
-            await channel.close()
-
-    @cached_property
-    def _channels(self) -> dict[StageName, grpc.aio.Channel]:
-        return {stage: self._open(f"dns:///{address}") for stage, address in self._addresses.items()}
-
-    def _open(self, target: str) -> grpc.aio.Channel:
-        if tls := self._tls:
-            credentials = grpc.ssl_channel_credentials(tls.ca, tls.key, tls.cert)
-            return grpc.aio.secure_channel(target, credentials, CHANNEL_OPTIONS)
-        return grpc.aio.insecure_channel(target, CHANNEL_OPTIONS)
-
-    async def _is_serving(self, stage: StageName) -> bool:
-        check = health_pb2_grpc.HealthStub(self[stage]).Check  # type: ignore[attr-defined]
-        try:
-            answer = await check(health_pb2.HealthCheckRequest(), timeout=_HEALTH_TIMEOUT_S)
-        except grpc.RpcError:
-            return False
-        return bool(answer.status == health_pb2.HealthCheckResponse.SERVING)
+    return decorate
 
 
 @dataclass(frozen=True)
@@ -91,64 +66,83 @@ class RemoteStages:
     channels: StageChannels
     deadline: float  # on the event loop's clock
     reserve: Reserve
+    patience_s: float  # how long a call waits for a replica that can take it
     durations: Histogram
+    retries: Counter
 
+    @_retried("preprocessing")
     async def preprocess(self, bundle: Bundle, study: Study) -> Scan:
         parts = await asyncio.to_thread(parts_of, study)
         requests = (PreprocessRequest(model_digest=bundle.digest, chunks=batch) for batch in batches(parts))
-        with self._calling("preprocessing") as channel:
-            call = PreprocessingServiceStub(channel).Preprocess(timeout=self._remaining_s())
-            async with _sent(call, requests):
-                inbox = await Inbox.open(call, self.reserve)
-                scan = await inbox.scan(inbox.first.scan)
-                await inbox.close()
-                return scan
+        call = PreprocessingServiceStub(self.channels["preprocessing"]).Preprocess(**self._options())
+        async with _sent(call, requests):
+            inbox = await Inbox.open(call, self.reserve)
+            scan = await inbox.scan(inbox.first.scan)
+            await inbox.close()
+            return scan
 
+    @_retried("segmentation")
     async def segment(self, bundle: Bundle, scan: Scan) -> Mask:
         outbox = Outbox()
         first = SegmentRequest(model_digest=bundle.digest, scan=outbox.scan(scan))
-        with self._calling("segmentation") as channel:
-            call = SegmentationServiceStub(channel).Segment(timeout=self._remaining_s())
-            async with _sent(call, outbox.stream(first)):
-                inbox = await Inbox.open(call, self.reserve)
-                mask = await inbox.mask(inbox.first.mask)
-                await inbox.close()
-                return mask
+        call = SegmentationServiceStub(self.channels["segmentation"]).Segment(**self._options())
+        async with _sent(call, outbox.stream(first)):
+            inbox = await Inbox.open(call, self.reserve)
+            mask = await inbox.mask(inbox.first.mask)
+            await inbox.close()
+            return mask
 
+    @_retried("features")
     async def measure(self, bundle: Bundle, scan: Scan, mask: Mask) -> Measurements:
         outbox = Outbox()
         first = MeasureRequest(model_digest=bundle.digest, scan=outbox.scan(scan), mask=outbox.mask(mask))
-        with self._calling("features") as channel:
-            call = FeaturesServiceStub(channel).Measure(timeout=self._remaining_s())
-            async with _sent(call, outbox.stream(first)):
-                return decode_measurements((await call).measurements)
+        call = FeaturesServiceStub(self.channels["features"]).Measure(**self._options())
+        async with _sent(call, outbox.stream(first)):
+            return decode_measurements((await call).measurements)
 
+    @_retried("classification")
     async def classify(
         self, bundle: Bundle, features: Features, clinical: Mapping[str, float]
     ) -> Risk | Withheld:
         request = ClassifyRequest(
             model_digest=bundle.digest, features=encode_values(features), clinical=encode_values(clinical)
         )
-        with self._calling("classification") as channel:
-            answer = await ClassificationServiceStub(channel).Classify(request, timeout=self._remaining_s())
+        stub = ClassificationServiceStub(self.channels["classification"])
+        answer = await stub.Classify(request, **self._options())
         return (
             decode_risk(answer.risk) if answer.HasField("risk") else Withheld(tuple(answer.withheld.reasons))
         )
 
-    def _remaining_s(self) -> float:
-        return self.deadline - asyncio.get_running_loop().time()
+    def _options(self) -> dict[str, Any]:
+        remaining_s = self.deadline - asyncio.get_running_loop().time()
+        return {"timeout": remaining_s, "metadata": ((REQUEST_ID_KEY, request_id.get()),)}
 
-    @contextmanager
-    def _calling(self, stage: StageName) -> Iterator[grpc.aio.Channel]:
-        with observed(self.durations, stage, "gateway", level=logging.DEBUG):
+    async def _until_answered(self, stage: StageName, attempt: Callable[[], Awaitable[Answer]]) -> Answer:
+        attempts = Attempts(self.patience_s)
+        while True:
+            await self._until_serving(stage)
             try:
                 with restoring_errors(f"{stage} service"):
-                    yield self.channels[stage]
-            except UnknownModelError:
-                # The caller named a model that the gateway has, so the fault is the deployment's.
-                raise UnavailableError(
-                    f"The {stage} service does not have this model; give all services the same models."
-                ) from None
+                    return await attempt()
+            except NeuroradError as error:
+                cause = cause_of(error)
+                if cause is None or (pause_s := attempts.pause_after(cause)) is None:
+                    if isinstance(error, UnknownModelError):
+                        # The caller named a model that the gateway has, so the fault is the deployment's.
+                        raise UnavailableError(
+                            f"The {stage} service does not have this model; give all five the same models."
+                        ) from None
+                    raise
+            self.retries.labels(stage, cause).inc()
+            log.info("calling %s again: %s", stage, cause)
+            await asyncio.sleep(pause_s)
+
+    async def _until_serving(self, stage: StageName) -> None:
+        try:
+            async with asyncio.timeout(max(self.patience_s, _CONNECT_S)):
+                await self.channels.until_serving(stage)
+        except TimeoutError:
+            raise unreachable(f"{stage} service", "no replica is serving") from None
 
 
 @asynccontextmanager

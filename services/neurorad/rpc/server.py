@@ -9,7 +9,9 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from neurorad.rpc import status
-from neurorad.rpc.network import MutualTls, address, listen
+from neurorad.rpc.logs import REQUEST_ID_KEY, begin_request
+from neurorad.rpc.network import address, listen
+from neurorad.rpc.tls import Certificates
 from neurorad.settings import ServiceName
 
 Response = TypeVar("Response")
@@ -20,7 +22,8 @@ _OPTIONS = (
     # By default a second server binds a taken port without complaint, and gets half of the calls.
     ("grpc.so_reuseport", 0),
     # Callers then look the name up again and find new replicas. Calls in progress finish first.
-    ("grpc.max_connection_age_ms", 20_000),
+    ("grpc.max_connection_age_ms", 10_000),
+    ("grpc.http2.min_ping_interval_without_data_ms", 5_000),  # allows the gateway's keepalive
 )
 
 
@@ -37,12 +40,11 @@ class RpcServer:
             (self._service, HEALTH_SERVICE, reflection.SERVICE_NAME), self.grpc
         )
 
-    async def start(self, host: str, port: int, tls: MutualTls | None = None) -> int:
+    async def start(self, host: str, port: int, tls: Certificates | None = None) -> int:
         """Begin to listen, and return the port."""
         listen(host, port).close()  # gRPC's own failure to bind gives no reason
         if tls:
-            credentials = grpc.ssl_server_credentials([(tls.key, tls.cert)], tls.ca, require_client_auth=True)
-            port = self.grpc.add_secure_port(address(host, port), credentials)
+            port = self.grpc.add_secure_port(address(host, port), tls.server_credentials())
         else:
             port = self.grpc.add_insecure_port(address(host, port))
         await self.set_ready(False)
@@ -63,13 +65,18 @@ class RpcServer:
 
 
 @asynccontextmanager
-async def reporting_errors(context: Context[Any]) -> AsyncIterator[None]:
-    """End the call with the status and sentence of whatever is raised."""
+async def answering(context: Context[Any]) -> AsyncIterator[None]:
+    """Give the call its request id, and end it with the status and sentence of whatever is raised."""
+    identity = (REQUEST_ID_KEY, begin_request(dict(context.invocation_metadata() or ()).get(REQUEST_ID_KEY)))
+    context.set_trailing_metadata((identity,))
     try:
         yield
     except Exception as error:
         failure, sentence = status.describe(error)
-        await context.abort(grpc.StatusCode[failure.grpc], sentence, ((status.CODE_KEY, failure.code),))
+        trailers = [identity, (status.CODE_KEY, failure.code)]
+        if failure.http in status.WORTH_RETRYING:
+            trailers.append(("retry-after", str(status.RETRY_AFTER_S)))
+        await context.abort(grpc.StatusCode[failure.grpc], sentence, tuple(trailers))
 
 
 async def send(context: Context[Response], messages: Iterable[Response]) -> None:

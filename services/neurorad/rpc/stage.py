@@ -1,26 +1,28 @@
-"""What the four stage services share: their start, their queue and their worker threads."""
+"""What the four stage services share: their start, their calls and their end."""
 
 import asyncio
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from functools import lru_cache
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, NoReturn, TypeVar
 
 import grpc
 
-from neurorad.core.bundle import Bundle, ModelStore
+from neurorad.core.bundle import Bundle
 from neurorad.core.errors import InputError, UnavailableError
 from neurorad.rpc.admission import Admission, Reserve
 from neurorad.rpc.metrics import Metrics, observed, probe_port
-from neurorad.rpc.network import MutualTls, Ports, is_loopback, second_port
-from neurorad.rpc.process import Announce
-from neurorad.rpc.server import Context, RpcServer, reporting_errors
+from neurorad.rpc.network import Ports, is_loopback, second_port
+from neurorad.rpc.process import Announce, end_process
+from neurorad.rpc.server import Context, RpcServer, answering
+from neurorad.rpc.tls import Certificates
+from neurorad.rpc.workers import Workers
 from neurorad.settings import Settings, StageName
 
 Answer = TypeVar("Answer")
+log = logging.getLogger(__name__)
 
 
 class Stage(ABC):
@@ -30,16 +32,12 @@ class Stage(ABC):
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.store = ModelStore(settings.models)
+        self.store = settings.open_models()
         self._bundle = lru_cache(maxsize=32)(self.store.by_digest)  # a digest never changes its meaning
         self._admission = Admission(settings.max_requests, settings.max_bytes_in_flight)
-        self._threads = ThreadPoolExecutor(settings.workers, thread_name_prefix=self.name)
-        self._idle_workers = asyncio.Semaphore(settings.workers)
         self._warm = False
         self.metrics = Metrics(self._admission)
-        self._queue_wait = self.metrics.histogram(
-            "stage_wait_seconds", "Time that a call waited for a worker thread.", ("stage",)
-        ).labels(self.name)
+        self.workers = Workers(self.name, settings.workers, self.metrics)
 
     @abstractmethod
     def register(self, server: grpc.aio.Server) -> None:
@@ -52,20 +50,21 @@ class Stage(ABC):
     async def serve(self, stop: asyncio.Event, announce: Announce) -> None:
         """Listen, warm up, answer calls until `stop` is set, and drain."""
         host, port = self.settings.host, self.settings.port_of(self.name)
-        tls = MutualTls.read(self.settings)
+        tls = Certificates.of(self.settings)
         if not (tls or is_loopback(host)):
             raise InputError(
                 f"A stage listens on {host} only with mutual TLS; set tls_cert, tls_key and tls_ca."
             )
         server = RpcServer(self.name)
         self.register(server.grpc)
+        self.metrics.follow(lambda: server.ready, tls)
         grpc_port = await server.start(host, port, tls)
         metrics_port = second_port(host, port, self.settings.metrics_port)
         try:
             with probe_port(host, metrics_port, self.metrics, lambda: server.ready) as metrics_port:
                 ports = Ports(grpc=grpc_port, metrics=metrics_port)
                 announce(ports, False)
-                warming = asyncio.wrap_future(self._threads.submit(self.warm_up))
+                warming = self.workers.unmeasured(self.warm_up)
                 stopping = asyncio.ensure_future(stop.wait())
                 either: list[asyncio.Future[Any]] = [warming, stopping]
                 await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
@@ -82,29 +81,22 @@ class Stage(ABC):
     @asynccontextmanager
     async def call(self, context: Context[Any]) -> AsyncIterator[Reserve]:
         """Admit, time and log one call, and report its error."""
-        async with reporting_errors(context), _hearing_out(context):
-            with observed(self.metrics.stage_duration, self.name, "stage", level=logging.DEBUG):
+        async with answering(context), _hearing_out(context):
+            with observed(self.metrics.stage_duration, self.name, "stage"):
                 if not self._warm:
                     raise UnavailableError(f"The {self.name} service is starting; try again shortly.")
                 with self._admission.admit() as reserve:
                     yield reserve
 
     async def run(self, digest: str, work: Callable[[Bundle], Answer]) -> Answer:
-        """Run `work` in a worker thread, with the bundle of that digest.
+        """Run `work` on a worker, with the bundle of that digest."""
+        bundle = await asyncio.to_thread(self._bundle, digest)  # a download holds up no worker
+        return await self.workers.run(lambda: work(bundle))
 
-        A call that is cancelled or out of time while it waits never runs. A thread cannot be stopped, so one
-        that has begun keeps its worker to the end.
-        """
-        with self._queue_wait.time():
-            await self._idle_workers.acquire()
-        running = asyncio.wrap_future(self._threads.submit(lambda: work(self._bundle(digest))))
-        running.add_done_callback(self._finished)
-        return await asyncio.shield(running)
-
-    def _finished(self, running: asyncio.Future[Any]) -> None:
-        self._idle_workers.release()
-        if not running.cancelled():
-            running.exception()  # marks it as seen, in case its caller has left
+    def give_up(self, reason: str) -> NoReturn:
+        """End the process, for a fault that only a new one cures. The gateway sends its calls elsewhere."""
+        log.critical("%s The %s service is ending.", reason, self.name)
+        end_process(1)
 
 
 @asynccontextmanager

@@ -8,6 +8,7 @@ from neurorad.core.errors import NeuroradError
 # Trailing metadata that holds `Failure.code`. It tells our own sentence from the text of a broken transport.
 CODE_KEY = "neurorad-error"
 RETRY_AFTER_S = 1
+WORTH_RETRYING = (429, 503)
 
 
 class Failure(NamedTuple):

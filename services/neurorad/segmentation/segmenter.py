@@ -9,6 +9,7 @@ from scipy import ndimage
 from neurorad.core.bundle import Bundle
 from neurorad.core.manifest import SegmenterSettings
 from neurorad.core.onnx import CUDA, Runtime, session
+from neurorad.core.progress import checkpoint
 from neurorad.core.scan import Scan
 from neurorad.core.volume import Mask, MaskOrigin
 from neurorad.segmentation.view import View, channel_offsets
@@ -48,6 +49,7 @@ def lesion_probability(
     wanted = np.flatnonzero(image.max(axis=(1, 2)) > _MIN_TISSUE)
     probability = np.zeros_like(image)
     for start in range(0, len(wanted), batch):
+        checkpoint()
         slices = wanted[start : start + batch]
         probability[slices] = network(image.take(slices[:, None] + offsets, axis=0, mode="clip"))
     return view.to_native(probability)

@@ -1,0 +1,43 @@
+"""Long work reports between its steps, so that a server can stop it, or see that it is stuck."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from time import monotonic
+from typing import TypeVar
+
+from neurorad.core.errors import AbandonedError
+
+Answer = TypeVar("Answer")
+
+
+@dataclass(eq=False)
+class Progress:
+    """Shared by the thread that works and the one that waits for it."""
+
+    abandoned: bool = False
+    reported_at: float | None = None  # on the `monotonic` clock
+
+    def follow(self, work: Callable[[], Answer]) -> Answer:
+        """Run `work`, whose calls of `checkpoint` report here."""
+        token = _followed.set(self)
+        try:
+            checkpoint()
+            return work()
+        finally:
+            _followed.reset(token)
+
+    @property
+    def silent_s(self) -> float:
+        return 0.0 if self.reported_at is None else monotonic() - self.reported_at
+
+
+_followed: ContextVar[Progress | None] = ContextVar("progress", default=None)
+
+
+def checkpoint() -> None:
+    """Raise if nobody waits for the answer any more. Outside a server this does nothing."""
+    if progress := _followed.get():
+        if progress.abandoned:
+            raise AbandonedError("The caller left before the answer.")
+        progress.reported_at = monotonic()

@@ -1,0 +1,95 @@
+"""The gateway's channels to the stages, each spread over the replicas that are serving."""
+
+import asyncio
+import json
+
+import grpc
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from neurorad.core.errors import InputError
+from neurorad.rpc.channels import CHANNEL_OPTIONS, SERVICE_CONFIG
+from neurorad.rpc.network import is_loopback
+from neurorad.rpc.tls import Certificates, MutualTls
+from neurorad.settings import STAGES, Settings, StageName
+
+_HEALTH_TIMEOUT_S = 5.0
+_OPTIONS = {
+    **dict(CHANNEL_OPTIONS),
+    # Each connection watches its replica's health, so none that is starting or draining gets a call.
+    "grpc.service_config": json.dumps({**SERVICE_CONFIG, "healthCheckConfig": {"serviceName": ""}}),
+    # A node that loses power closes no connection. Without pings its calls would wait for their deadline.
+    "grpc.keepalive_time_ms": 10_000,
+    "grpc.keepalive_timeout_ms": 20_000,
+    "grpc.http2.ping_timeout_ms": 20_000,
+    "grpc.http2.max_pings_without_data": 0,
+}
+
+
+class StageChannels:
+    """A channel to each stage, opened on first use and shared by all requests."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.certificates = Certificates.of(settings)
+        for stage in STAGES:
+            address = settings.address_of(stage)
+            if not (self.certificates or is_loopback(address.rpartition(":")[0])):
+                raise InputError(
+                    f"The gateway calls {stage} at {address} only with mutual TLS; "
+                    "set tls_cert, tls_key and tls_ca."
+                )
+        self._tls = self._current_tls()
+        self._channels: dict[StageName, grpc.aio.Channel] = {}
+        self._retiring: set[asyncio.Task[None]] = set()
+
+    def __getitem__(self, stage: StageName) -> grpc.aio.Channel:
+        if stage not in self._channels:
+            target, options = f"dns:///{self._settings.address_of(stage)}", list(_OPTIONS.items())
+            self._channels[stage] = (
+                grpc.aio.secure_channel(target, self._tls.channel_credentials(), options)
+                if self._tls
+                else grpc.aio.insecure_channel(target, options)
+            )
+        return self._channels[stage]
+
+    def renew(self) -> None:
+        """Use new channels from now on if the certificates have changed; a channel reads them only once."""
+        if (tls := self._current_tls()) != self._tls:
+            retiring = asyncio.create_task(self._close_when_unused(list(self._channels.values())))
+            self._retiring.add(retiring)
+            retiring.add_done_callback(self._retiring.discard)
+            self._tls, self._channels = tls, {}
+
+    async def until_serving(self, stage: StageName) -> None:
+        # Polled, since gRPC's own wait cannot be cancelled, and would stay with a channel that is replaced.
+        while self[stage].get_state(try_to_connect=True) is not grpc.ChannelConnectivity.READY:  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
+
+    async def not_ready(self) -> list[StageName]:
+        """Return the stages of which every replica is unreachable, starting or stopping."""
+        serving = await asyncio.gather(*map(self._is_serving, STAGES))
+        return [stage for stage, ready in zip(STAGES, serving, strict=True) if not ready]
+
+    async def close(self) -> None:
+        for retiring in self._retiring:
+            retiring.cancel()
+        for channel in self._channels.values():
+            await channel.close()
+
+    def _current_tls(self) -> MutualTls | None:
+        return self.certificates.current() if self.certificates else None
+
+    async def _close_when_unused(self, channels: list[grpc.aio.Channel]) -> None:
+        try:
+            await asyncio.sleep(self._settings.timeout_s)  # no call outlives this
+        finally:
+            for channel in channels:
+                await channel.close()
+
+    async def _is_serving(self, stage: StageName) -> bool:
+        check = health_pb2_grpc.HealthStub(self[stage]).Check  # type: ignore[attr-defined]
+        try:
+            answer = await check(health_pb2.HealthCheckRequest(), timeout=_HEALTH_TIMEOUT_S)
+        except grpc.RpcError:
+            return False
+        return bool(answer.status == health_pb2.HealthCheckResponse.SERVING)
