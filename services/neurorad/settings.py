@@ -20,7 +20,7 @@ from neurorad.core.bundle import DEFAULT_MODEL, ModelStore, first_problem
 from neurorad.core.errors import InputError
 from neurorad.core.limits import MAX_UPLOAD_BYTES
 from neurorad.core.machine import available_cores
-from neurorad.core.onnx import Device
+from neurorad.core.onnx import Device, Runtime
 from neurorad.rpc.network import is_loopback
 
 StageName = Literal["preprocessing", "segmentation", "features", "classification"]
@@ -75,6 +75,7 @@ class Settings(BaseSettings):
     default_model: str = DEFAULT_MODEL
     data_dir: Path | None = None
     device: Device = "auto"
+    gpu_memory_mb: int = Field(Runtime.gpu_memory_mb, ge=1)
     threads: int = Field(0, ge=0)
     workers: int = Field(1, ge=1)
 

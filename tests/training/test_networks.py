@@ -5,7 +5,7 @@ from safetensors.torch import load
 
 from neurorad.classification.classifier import input_row
 from neurorad.core.manifest import SegmenterSettings
-from neurorad.core.onnx import Runtime, open_session, session
+from neurorad.core.onnx import Runtime, open_session
 from neurorad.model import load_model
 from neurorad.preprocessing.prepare import prepare
 from neurorad.segmentation.view import View
@@ -55,7 +55,9 @@ def test_the_shipped_segmenter_agrees_with_torch(synthetic):
         expected = network(torch.from_numpy(slices)).numpy()
     assert expected.max() > 0.9
     assert (
-        np.abs(session(bundle, "segmenter.onnx", CPU).run(None, {"slices": slices})[0] - expected).max()
+        np.abs(
+            open_session(bundle.read("segmenter.onnx"), CPU).run(None, {"slices": slices})[0] - expected
+        ).max()
         < 1e-4
     )
 

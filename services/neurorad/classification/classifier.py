@@ -1,6 +1,8 @@
 """An explained risk from features and clinical values."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,11 +10,13 @@ from numpy.typing import NDArray
 from neurorad.classification.shapley import contributions, walks
 from neurorad.core.bundle import Bundle
 from neurorad.core.errors import InputError
-from neurorad.core.onnx import Runtime, session
+from neurorad.core.onnx import Runtime, open_session
 from neurorad.core.result import Features, Risk, Withheld
 
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession
+
 CLASSIFIER_FILE = "classifier.onnx"
-_RUNTIME = Runtime("cpu", threads=1)  # too small to gain from more
 
 
 def classify(bundle: Bundle, features: Features, clinical: Mapping[str, float]) -> Risk | Withheld:
@@ -25,7 +29,7 @@ def classify(bundle: Bundle, features: Features, clinical: Mapping[str, float]) 
         raise InputError(f"Model {bundle.name} has no classifier.")
     patient = input_row(settings.inputs, features, clinical)
     rows = walks(np.array(settings.training_mean, np.float32), patient)
-    logits, outlier_scores = session(bundle, CLASSIFIER_FILE, _RUNTIME).run(None, {"inputs": rows})
+    logits, outlier_scores = _session(bundle).run(None, {"inputs": rows})
     if not outlier_scores[1] <= settings.outlier_limit:
         return Withheld(
             (
@@ -51,3 +55,9 @@ def input_row(
     """Return the named values in the network's order, with NaN for those that are missing."""
     values = {**features, **clinical}
     return np.array([values.get(name) for name in inputs], np.float32)
+
+
+@lru_cache(maxsize=8)
+def _session(bundle: Bundle) -> "InferenceSession":
+    # The network is too small to gain from a GPU or a second thread.
+    return open_session(bundle.read(CLASSIFIER_FILE), Runtime("cpu", threads=1))

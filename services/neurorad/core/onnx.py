@@ -1,12 +1,12 @@
-"""ONNX Runtime sessions for a bundle's networks, on the device asked for or not at all."""
+"""ONNX Runtime sessions, on the device asked for or not at all."""
 
 import os
+from ctypes import CDLL
 from dataclasses import dataclass
-from functools import lru_cache
-from threading import Lock
+from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING, Literal
 
-from neurorad.core.bundle import Bundle
 from neurorad.core.errors import UnavailableError
 from neurorad.core.machine import available_cores
 
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 
 Device = Literal["auto", "cpu", "cuda"]
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
-_loading = Lock()
 
 
 @dataclass(frozen=True)
@@ -24,46 +23,46 @@ class Runtime:
 
     device: Device = "auto"
     threads: int = 0  # 0 is one for each core that this process may use
+    gpu_memory_mb: int = 4096  # for each loaded model's working memory
+
+    @property
+    def tries_gpu(self) -> bool:
+        return self.device == "cuda" or (self.device == "auto" and _has_gpu())
 
 
-def session(bundle: Bundle, file: str, runtime: Runtime) -> "InferenceSession":
-    """Return a session for one of a bundle's files. The last few stay loaded."""
-    with _loading:
-        return _cached_session(bundle, file, runtime)
-
-
-def open_session(model: bytes, runtime: Runtime) -> "InferenceSession":
-    # Read at import; without it the Linux wheels send telemetry.
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    import onnxruntime
-
+def open_session(model: bytes, runtime: Runtime, **cuda_options: int) -> "InferenceSession":
+    """Return a session that never changes provider. With `cuda`, it is on a GPU or there is none."""
+    onnxruntime = import_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = runtime.threads or available_cores()
     # An idle pool that spins takes the core from the stage that runs next.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    on_gpu = runtime.device != "cpu" and CUDA in onnxruntime.get_available_providers() and _has_gpu_driver()
-    if on_gpu:
+    providers: list[object] = [CPU]
+    if runtime.device != "cpu" and _has_gpu():
         onnxruntime.preload_dlls()
-    opened = onnxruntime.InferenceSession(model, options, providers=[CUDA, CPU] if on_gpu else [CPU])
-    opened.disable_fallback()
-    if runtime.device == "cuda" and opened.get_providers()[0] != CUDA:
+        # By default the arena doubles as it grows, and reaches the cap with half of it unused.
+        memory = {"gpu_mem_limit": runtime.gpu_memory_mb * 2**20, "arena_extend_strategy": "kSameAsRequested"}
+        providers.insert(0, (CUDA, memory | cuda_options))
+    session: InferenceSession = onnxruntime.InferenceSession(model, options, providers=providers)
+    session.disable_fallback()
+    if runtime.device == "cuda" and session.get_providers()[0] != CUDA:
         raise UnavailableError(
             "CUDA was asked for but ONNX Runtime cannot use a GPU here; check the NVIDIA driver and "
             "install the `gpu` extra."
         )
-    return opened
+    return session
 
 
-@lru_cache(maxsize=8)
-def _cached_session(bundle: Bundle, file: str, runtime: Runtime) -> "InferenceSession":
-    return open_session(bundle.read(file), runtime)
+def import_onnxruntime() -> ModuleType:
+    # Read at import; without it the Linux wheels send telemetry.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    return import_module("onnxruntime")
 
 
-def _has_gpu_driver() -> bool:
+def _has_gpu() -> bool:
     """Whether the NVIDIA driver sees a GPU. ONNX Runtime prints a page of errors if asked without one."""
-    from ctypes import CDLL
-
     try:
-        return bool(CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1").cuInit(0) == 0)
+        driver = CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
     except OSError:
         return False
+    return driver.cuInit(0) == 0 and CUDA in import_onnxruntime().get_available_providers()

@@ -1,6 +1,8 @@
 """Lesion masks from a UNet++."""
 
-from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache
+from threading import Lock
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,18 +10,18 @@ from scipy import ndimage
 
 from neurorad.core.bundle import Bundle
 from neurorad.core.manifest import SegmenterSettings
-from neurorad.core.onnx import CUDA, Runtime, session
+from neurorad.core.onnx import CPU, CUDA, Runtime, open_session
 from neurorad.core.progress import checkpoint
 from neurorad.core.scan import Scan
 from neurorad.core.volume import Mask, MaskOrigin
+from neurorad.segmentation.batcher import Network
+from neurorad.segmentation.gpu import SLICES_A_CALL, GpuNetwork
 from neurorad.segmentation.view import View, channel_offsets
 
 SEGMENTER_FILE = "segmenter.onnx"
-_GPU_BATCH = 32
+HALF_PRECISION_FILE = "segmenter.fp16.onnx"
 _MIN_TISSUE = 0.3  # a slice with nothing brighter is air
-
-# (batch, channel, row, column) intensities to (batch, row, column) lesion probabilities
-Network = Callable[[NDArray[np.float32]], NDArray[np.float32]]
+_loading = Lock()
 
 
 def segment(bundle: Bundle, scan: Scan, runtime: Runtime) -> Mask:
@@ -27,7 +29,7 @@ def segment(bundle: Bundle, scan: Scan, runtime: Runtime) -> Mask:
     settings = bundle.manifest.segmenter
     network, provider = _network(bundle, runtime)
     # On a CPU one slice at a time stays in the cache, which is faster than any batch.
-    probability = lesion_probability(network, scan, settings, _GPU_BATCH if provider == CUDA else 1)
+    probability = lesion_probability(network, scan, settings, SLICES_A_CALL if provider == CUDA else 1)
     return Mask(lesions(probability, settings), scan.image.geometry, MaskOrigin.PREDICTED)
 
 
@@ -67,5 +69,15 @@ def lesions(probability: NDArray[np.float32], settings: SegmenterSettings) -> ND
 
 
 def _network(bundle: Bundle, runtime: Runtime) -> tuple[Network, str]:
-    loaded = session(bundle, SEGMENTER_FILE, runtime)
-    return lambda slices: loaded.run(None, {"slices": slices})[0], loaded.get_providers()[0]
+    with _loading:
+        return _load(bundle, runtime)
+
+
+@lru_cache(maxsize=4)
+def _load(bundle: Bundle, runtime: Runtime) -> tuple[Network, str]:
+    if runtime.tries_gpu:
+        on_gpu = open_session(bundle.read(HALF_PRECISION_FILE), runtime)
+        if on_gpu.get_providers()[0] == CUDA:
+            return GpuNetwork(on_gpu, bundle.manifest.segmenter), CUDA
+    session = open_session(bundle.read(SEGMENTER_FILE), replace(runtime, device="cpu"))
+    return lambda slices: session.run(None, {"slices": slices})[0], CPU

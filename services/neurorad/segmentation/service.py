@@ -28,7 +28,7 @@ class Service(Stage):
 
     @cached_property
     def runtime(self) -> Runtime:
-        return Runtime(self.settings.device, self.settings.threads_per_call)
+        return Runtime(self.settings.device, self.settings.threads_per_call, self.settings.gpu_memory_mb)
 
     def register(self, server: grpc.aio.Server) -> None:
         add_SegmentationServiceServicer_to_server(self, server)  # type: ignore[arg-type]

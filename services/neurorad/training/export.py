@@ -5,9 +5,12 @@ import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import onnx
 import torch
 from safetensors.torch import save
 from torch import Tensor, nn
+
+from neurorad.core.onnx import import_onnxruntime
 
 _OPSET = 18  # ONNX Runtime refuses the onnx package's newer default
 
@@ -34,6 +37,18 @@ def to_onnx(
         del node.metadata_props[:]
     del model.graph.metadata_props[:]
     return bytes(model.SerializeToString())
+
+
+def to_half_precision(model: bytes) -> bytes:
+    """Return an ONNX model that computes in float16, and still takes and gives float32."""
+    import_onnxruntime()
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+    from onnxruntime.transformers.onnx_model import OnnxModel
+
+    with warnings.catch_warnings(action="ignore"):  # one for each weight that rounds to nearly 0
+        converted = convert_float_to_float16(onnx.load_from_string(model), keep_io_types=True)
+    OnnxModel.graph_topological_sort(converted.graph, is_deterministic=True)  # its casts are added last
+    return bytes(converted.SerializeToString())
 
 
 def write_network(onnx_file: Path, model: bytes, weights: Mapping[str, Tensor]) -> None:

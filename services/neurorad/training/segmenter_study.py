@@ -18,9 +18,9 @@ from neurorad.core.volume import Mask
 from neurorad.evaluation.figures import mean_figure, median_figure
 from neurorad.evaluation.overlap import Overlap, overlap
 from neurorad.preprocessing.prepare import read_scan
-from neurorad.segmentation.segmenter import SEGMENTER_FILE, segment
+from neurorad.segmentation.segmenter import HALF_PRECISION_FILE, SEGMENTER_FILE, segment
 from neurorad.training.crops import Example
-from neurorad.training.export import to_onnx, write_network
+from neurorad.training.export import to_half_precision, to_onnx, write_network
 from neurorad.training.patients import Patient, first_left_out
 from neurorad.training.recipe import SegmenterRecipe
 from neurorad.training.segmenter import fit_segmenter
@@ -55,6 +55,7 @@ def train_segmenter(
     slices = torch.zeros(2, recipe.network.channels, 2 * size, 3 * size)
     model = to_onnx(network, slices, "slices", free_axes=(0, 2, 3), outputs=["probability"])
     write_network(model_folder / SEGMENTER_FILE, model, network.state_dict())
+    (model_folder / HALF_PRECISION_FILE).write_bytes(to_half_precision(model))
 
 
 def score_segmenter(patients: Sequence[Patient], bundle: Bundle, recipe: SegmenterRecipe) -> list[Figure]:
