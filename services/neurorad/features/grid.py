@@ -15,7 +15,7 @@ from neurorad.core.volume import Mask, Volume
 from neurorad.features.region import Box
 
 # A voxel that is exactly half lesion is lesion, however its float32 weights were rounded.
-_HALF = 0.5 - 1e-4
+HALF = 0.5 - 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +53,7 @@ def lesion_patch(image: Volume, mask: Mask, box: Box, spacing_mm: Triple, margin
         nearest = _nearest(old[0], new[0].positions_mm)
         voxels, inside, old[0] = voxels[nearest], inside[nearest], new[0]
 
-    lesion = resample(inside, old, new) >= _HALF
+    lesion = resample(inside, old, new) >= HALF
     if not lesion.any():
         found = zip(new, native, box, np.nonzero(mask.voxels[box]), strict=True)
         lesion[tuple(_nearest(to, of.positions_mm[span][index]) for to, of, span, index in found)] = True

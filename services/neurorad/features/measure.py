@@ -6,11 +6,13 @@ from neurorad.core.manifest import FeatureSettings
 from neurorad.core.result import Measurements
 from neurorad.core.scan import Scan
 from neurorad.core.volume import Mask
+from neurorad.features.aggregation import describe
 from neurorad.features.grid import lesion_patch
 from neurorad.features.location import NO_LOCATION, location_features
 from neurorad.features.names import RADIOMIC_NAMES
-from neurorad.features.region import bounding_box, count_lesions
-from neurorad.features.slices import margin_pixels, slice_features
+from neurorad.features.region import Region, bounding_box, count_lesions
+from neurorad.features.settings import Settings
+from neurorad.features.wavelet import margin_pixels
 
 
 def measure(scan: Scan, mask: Mask, settings: FeatureSettings) -> Measurements:
@@ -22,8 +24,9 @@ def measure(scan: Scan, mask: Mask, settings: FeatureSettings) -> Measurements:
     box = bounding_box(mask.voxels)
     if box is None:
         return Measurements(0.0, 0, dict.fromkeys(RADIOMIC_NAMES) | NO_LOCATION)
-    patch = lesion_patch(scan.image, mask, box, settings.spacing_mm, margin_pixels())
-    features = slice_features(patch.image, patch.mask, settings.spacing_mm[1:], settings.bins)
+    radiomic = Settings(settings.aggregation, settings.bins)
+    patch = lesion_patch(scan.image, mask, box, settings.spacing_mm, margin_pixels(radiomic.wavelet))
+    features = describe(patch.image, Region.of(patch.mask), settings.spacing_mm, radiomic).features
     features |= location_features(patch, scan.head.centre_mm)
     return Measurements(mask.volume_ml, count_lesions(mask.voxels[box]), features)
 
@@ -31,5 +34,5 @@ def measure(scan: Scan, mask: Mask, settings: FeatureSettings) -> Measurements:
 def warm_up() -> None:
     """Load the compiled kernels, or compile them if this installation has not yet."""
     mask = np.ones((1, 1, 1), np.bool_)
-    slice_features(np.ones(mask.shape), mask, (1.0, 1.0), 2)
+    describe(np.ones(mask.shape), Region.of(mask), (1.0, 1.0, 1.0), Settings())
     count_lesions(mask)

@@ -12,7 +12,7 @@ class Feature(NamedTuple):
     name: str
     definition: str
     unit: str = ""  # I is the image's own unit of intensity
-    ibsi_id: str = ""  # for shape, that of the 3-D analogue; for a wavelet band, that of the statistic
+    ibsi_id: str = ""  # for 2-D shape, that of the 3-D analogue; for a wavelet band, that of the statistic
     pyradiomics: str = ""
 
 
@@ -57,6 +57,25 @@ SHAPE = (
     Feature("shape_max_diameter", "longest span of the outline", "mm", "L0JK", "shape2D_MaximumDiameter"),
     Feature("shape_perimeter_area_ratio", "L / A", "1/mm", "2PR5", "shape2D_PerimeterSurfaceRatio"),
     Feature("shape_n_components", "pieces that share no edge or corner"),
+)
+
+SHAPE_3D = (
+    Feature("shape_volume", "V, the volume inside the mesh", "mm³", "RNU0", "shape_MeshVolume"),
+    Feature("shape_voxel_volume", "volume of the voxels", "mm³", "YEKZ", "shape_VoxelVolume"),
+    Feature("shape_surface_area", "S, the mesh's area, with cavities", "mm²", "C0JK", "shape_SurfaceArea"),
+    Feature("shape_surface_volume_ratio", "S / V", "1/mm", "2PR5", "shape_SurfaceVolumeRatio"),
+    Feature("shape_compactness", "36π V² / S³", "", "BQWJ", "shape_Compactness2"),
+    Feature("shape_sphericity", "∛(36π V²) / S", "", "QCFX", "shape_Sphericity"),
+    Feature("shape_hull_area_ratio", "S / area of the mesh's convex hull", "", "7T7F"),
+    Feature("shape_extent", "V / volume of the mesh's bounding box", "", "PBX1"),
+    Feature("shape_solidity", "V / volume of the mesh's convex hull", "", "R3ER"),
+    Feature("shape_major_axis", "4 √λ1", "mm", "TDIC", "shape_MajorAxisLength"),
+    Feature("shape_minor_axis", "4 √λ2", "mm", "P9VJ", "shape_MinorAxisLength"),
+    Feature("shape_least_axis", "4 √λ3", "mm", "7J51", "shape_LeastAxisLength"),
+    Feature("shape_elongation", "√(λ2 / λ1); 1 is round", "", "Q3CK", "shape_Elongation"),
+    Feature("shape_flatness", "√(λ3 / λ1); 1 is round", "", "N17B", "shape_Flatness"),
+    Feature("shape_max_diameter", "longest span of the mesh", "mm", "L0JK", "shape_Maximum3DDiameter"),
+    Feature("shape_n_components", "pieces that share no face, edge or corner"),
 )
 
 GLCM = (
@@ -152,8 +171,9 @@ LOCATION = (
     Feature("location_area_max", "largest lesion area in one slice", "mm²"),
 )
 
-RADIOMIC = (*FIRST_ORDER, *SHAPE, *GLCM, *GLRLM, *GLSZM, *NGTDM, *WAVELET)
-FEATURES = (*RADIOMIC, *LOCATION)
+TEXTURE = (*GLCM, *GLRLM, *GLSZM, *NGTDM)
+RADIOMIC = (*FIRST_ORDER, *SHAPE, *TEXTURE, *WAVELET)
+FEATURES = (*RADIOMIC, *LOCATION)  # what a model measures
 
 RADIOMIC_NAMES = tuple(feature.name for feature in RADIOMIC)
 LOCATION_NAMES = tuple(feature.name for feature in LOCATION)

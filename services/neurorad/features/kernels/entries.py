@@ -1,69 +1,135 @@
-"""The compiled functions that Python calls: one call for each patient. They check no index."""
+"""The compiled functions that Python calls: one call for each family. They check no index.
+
+Each works on the parts of a region, which are its slices or the whole of it. Part k is the voxels
+`bounds[k]:bounds[k + 1]`, of which there is at least one, and has row k of the answer.
+"""
 
 import numpy as np
 
-from neurorad.features.kernels import firstorder, glcm, ngtdm, shape, zones
-from neurorad.features.kernels.jit import Floats, Integers, entry_point
-from neurorad.features.kernels.statistics import bin_evenly, limits, mean_of_defined
+from neurorad.features.kernels import firstorder, glcm, neighbours, ngtdm, shape, zones
+from neurorad.features.kernels.jit import Floats, Indices, Integers, Levels, entry_point
+from neurorad.features.kernels.statistics import bin_evenly, discretise, limits
 from neurorad.features.kernels.wavelet import BANDS, PER_BAND, band_statistics, wavelet_bands
 
-_SHAPE = firstorder.COUNT
-_GLCM = _SHAPE + shape.COUNT
-_GLRLM = _GLCM + glcm.COUNT
+_GLRLM = glcm.COUNT
 _GLSZM = _GLRLM + zones.COUNT
 _NGTDM = _GLSZM + zones.COUNT
-_WAVELET = _NGTDM + ngtdm.COUNT
-_COUNT = _WAVELET + BANDS * PER_BAND
+_TEXTURE = _NGTDM + ngtdm.COUNT
 
 
 @entry_point
-def mean_over_slices(
+def grey_levels(
+    values: Floats, bounds: Integers, bins: int, width: float, start: float, precision: float
+) -> tuple[Levels, Floats, Floats]:
+    """Return each voxel's level, and each part's histogram and noise.
+
+    Bins of `width` begin at `start`, or at the part's lowest value if that is infinite. With a width of 0
+    they divide the part's range evenly. Values within the noise, `precision` times their size, are equal.
+    """
+    parts = len(bounds) - 1
+    levels, histograms, noise = np.empty(len(values), np.uint16), np.zeros((parts, bins + 1)), np.zeros(parts)
+    for part in range(parts):
+        own, own_levels = values[bounds[part] : bounds[part + 1]], levels[bounds[part] : bounds[part + 1]]
+        low, high = limits(own)
+        noise[part] = precision * (high if high > -low else -low)
+        if width:
+            counts = discretise(own, low if start == -np.inf else start, width, bins, own_levels)
+        else:
+            counts, _ = bin_evenly(own, low, high, bins, noise[part], own_levels)
+        for level in range(bins + 1):
+            histograms[part, level] = counts[level]
+    return levels, histograms, noise
+
+
+@entry_point
+def first_order_rows(
+    values: Floats, bounds: Integers, histograms: Floats, noise: Floats, is_sorted: bool
+) -> Floats:
+    """Return the first-order family. This reorders unsorted `values` within each part."""
+    rows = np.zeros((len(noise), firstorder.COUNT))
+    for part in range(len(noise)):
+        own = values[bounds[part] : bounds[part + 1]]
+        firstorder.first_order(own, histograms[part], noise[part], is_sorted, rows[part])
+    return rows
+
+
+@entry_point
+def texture_rows(
+    positions: Indices,
+    levels: Levels,
+    bounds: Integers,
+    size: int,
+    steps: Integers,
+    bins: int,
+    in_order: bool,
+) -> Floats:
+    """Return the four texture families as (part, direction, feature). A part's grid has `size` cells.
+
+    Zones and tone differences have no direction, and are NaN in all but the first. Runs of one voxel are
+    summed in one step, or `in_order` with the others: slower, and the same but for the last digit.
+    """
+    rows = np.full((len(bounds) - 1, len(steps), _TEXTURE), np.nan)
+    grid, sizes = np.zeros(size, np.uint16), np.empty(size, np.uint32)
+    room = np.empty(len(positions), np.uint32)
+    for part in range(len(rows)):
+        own, own_levels = positions[bounds[part] : bounds[part + 1]], levels[bounds[part] : bounds[part + 1]]
+        histogram = np.zeros(bins + 1, np.int64)
+        for voxel in range(len(own)):
+            grid[own[voxel]], sizes[own[voxel]] = own_levels[voxel], 1
+            histogram[own_levels[voxel]] += 1
+        parents = neighbours.separate_zones(size, own)
+        for direction, step in enumerate(steps):
+            out = rows[part, direction]
+            pairs = np.zeros((bins + 1, bins + 1), np.int32)  # column 0 is for neighbours outside the region
+            links = neighbours.scan(grid, own, step, pairs, room)
+            glcm.glcm(pairs, out)
+            zones.glrlm(grid, links, step, own if in_order else links, histogram, sizes, out[_GLRLM:])
+            neighbours.join(parents, links, step)
+        zones.glszm(grid, own, parents, histogram, sizes, rows[part, 0][_GLSZM:])
+        ngtdm.ngtdm(grid, own, steps, bins, rows[part, 0][_NGTDM:])
+        for position in own:
+            grid[position] = 0
+    return rows
+
+
+@entry_point
+def shape_rows(
+    positions: Indices, bounds: Integers, size: int, steps: Integers, pixel_mm: tuple[float, float]
+) -> Floats:
+    """Return the 2-D shape family of each slice, whose grid has `size` cells."""
+    rows = np.zeros((len(bounds) - 1, shape.COUNT))
+    grid = np.zeros(size, np.uint16)
+    for part in range(len(rows)):
+        own = positions[bounds[part] : bounds[part + 1]]
+        for position in own:
+            grid[position] = 1
+        shape.shape(grid, own, steps, steps[2], pixel_mm[0], pixel_mm[1], rows[part])
+        for position in own:
+            grid[position] = 0
+    return rows
+
+
+@entry_point
+def wavelet_rows(
     image: Floats,
-    lesion: Integers,
+    positions: Integers,
     bounds: Integers,
     width: int,
-    steps: Integers,
-    spacing_mm: tuple[float, float],
-    bins: int,
     filters: Floats,
-    precision: float,
+    bins: int,
+    noise: Floats,
 ) -> Floats:
-    """Return the radiomic features, each averaged over the slices that define it.
-
-    `image` is (slice, pixel), with `width` pixels a row. Slice k's lesion is at the pixels
-    `lesion[bounds[k]:bounds[k + 1]]`, of which there is at least one. Intensities that differ by less than
-    `precision` times their size count as equal.
-    """
-    rows = np.zeros((len(image), _COUNT))
-    grid = np.zeros(image.shape[1], np.int64)
-    for index in range(len(image)):
-        pixels, out = image[index], rows[index]
-        positions = lesion[bounds[index] : bounds[index + 1]]
-        values, levels = np.zeros(len(positions)), np.zeros(len(positions), np.int64)
-        for pixel, position in enumerate(positions):
-            values[pixel] = pixels[position]
-        low, high = limits(values)
-        noise = precision * (high if high > -low else -low)
-
-        histogram, _ = bin_evenly(values, bins, noise, levels)
-        firstorder.first_order(values, histogram, noise, out)
-        shape.shape(grid, positions, steps, width, spacing_mm[0], spacing_mm[1], out[_SHAPE:])
-        for pixel, position in enumerate(positions):
-            grid[position] = levels[pixel]
-        glcm.glcm(grid, positions, steps, bins, out[_GLCM:])
-        zones.glrlm(grid, positions, steps, bins, out[_GLRLM:])
-        ngtdm.ngtdm(grid, positions, steps, bins, out[_NGTDM:])
-        zones.glszm(grid, positions, steps, bins, out[_GLSZM:])  # last, as it clears the grid
-
-        bands = wavelet_bands(pixels, positions, width, filters)
+    """Return the statistics of each band of a flat `image` with `width` pixels a row."""
+    rows = np.zeros((len(noise), BANDS * PER_BAND))
+    levels = np.empty(len(positions), np.uint16)
+    for part in range(len(noise)):
+        bands = wavelet_bands(image, positions[bounds[part] : bounds[part + 1]], width, filters)
         for band in range(BANDS):
-            band_statistics(bands[band], bins, noise, levels, out[_WAVELET + band * PER_BAND :])
-    means = np.zeros(_COUNT)
-    mean_of_defined(rows, means)
-    return means
+            band_statistics(bands[band], bins, noise[part], levels, rows[part][band * PER_BAND :])
+    return rows
 
 
 @entry_point
-def count_zones(grid: Integers, positions: Integers, steps: Integers) -> int:
-    """Return the number of connected zones, and clear them from `grid`."""
-    return len(zones.take_zones(grid, positions, steps)[0])
+def count_pieces(grid: Levels, positions: Indices, steps: Integers) -> int:
+    """Return the number of connected pieces of a region that is 1 in `grid`."""
+    return neighbours.count_zones(grid, positions, steps)

@@ -9,14 +9,14 @@ COUNT = 20
 
 
 @kernel
-def first_order(values: Floats, histogram: Floats, noise: float, out: Floats) -> None:
-    """Write the first-order family. Values within `noise` count as equal. This reorders `values`."""
+def first_order(values: Floats, histogram: Floats, noise: float, is_sorted: bool, out: Floats) -> None:
+    """Write the first-order family. Values within `noise` count as equal. It reorders unsorted `values`."""
     count = float(len(values))
     low, high = limits(values)
     mean, variance, skewness, kurtosis, deviation, energy = moments(values, high - low <= noise)
-    median = percentile(values, 50.0)
-    p10, p90 = percentile(values, 10.0), percentile(values, 90.0)
-    p25, p75 = percentile(values, 25.0), percentile(values, 75.0)
+    median = percentile(values, 50.0, is_sorted)
+    p10, p90 = percentile(values, 10.0, is_sorted), percentile(values, 90.0, is_sorted)
+    p25, p75 = percentile(values, 25.0, is_sorted), percentile(values, 75.0, is_sorted)
 
     from_median = robust_total = robust_count = robust_deviation = 0.0
     for value in values:

@@ -1,35 +1,26 @@
-"""Grey level co-occurrence (IBSI 3.6): symmetric, at distance 1, averaged over directions."""
+"""Grey level co-occurrence (IBSI 3.6): symmetric, at distance 1."""
 
 from math import exp, log2, sqrt
 
 import numpy as np
 
-from neurorad.features.kernels.jit import Floats, Integers, kernel
-from neurorad.features.kernels.statistics import entropy, mean_of_defined
+from neurorad.features.kernels.jit import Counts, Floats, kernel
+from neurorad.features.kernels.statistics import entropy
 
 COUNT = 18
 
 
 @kernel
-def glcm(grid: Integers, positions: Integers, steps: Integers, bins: int, out: Floats) -> None:
-    """Write the co-occurrence family. A direction without a pair is left out of the mean."""
-    rows = np.zeros((len(steps), COUNT))
-    for direction, step in enumerate(steps):
-        pairs = np.zeros((bins + 1, bins + 1))  # column 0 takes the neighbours outside the region
-        for position in positions:
-            pairs[grid[position], grid[position + step]] += 1
-        _describe(pairs, rows[direction])
-    mean_of_defined(rows, out)
-
-
-@kernel
-def _describe(pairs: Floats, out: Floats) -> None:
+def glcm(pairs: Counts, out: Floats) -> None:
+    """Write the co-occurrence family of one direction, from `neighbours.scan`; NaN if it has no pair."""
     size = len(pairs)
     by_level, by_difference, by_sum = np.zeros(size), np.zeros(size), np.zeros(2 * size)
-    total = largest = squares = products = 0.0
+    count = 0
     for i in range(1, size):
         for j in range(1, size):
-            total += 2 * pairs[i, j]
+            count += pairs[i, j]
+    total = 2.0 * count
+    largest = squares = products = 0.0
     if total == 0:
         for slot in range(COUNT):
             out[slot] = np.nan
@@ -38,7 +29,7 @@ def _describe(pairs: Floats, out: Floats) -> None:
     joint_entropy = 0.0
     for i in range(1, size):
         for j in range(i, size):
-            cell = pairs[i, j] + pairs[j, i]
+            cell = float(pairs[i, j] + pairs[j, i])
             if cell > 0:
                 both = cell if i == j else 2 * cell  # with its mirror image across the diagonal
                 by_level[i] += both / 2

@@ -9,10 +9,15 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
+Levels = NDArray[np.uint16]
+Indices = NDArray[np.uint32]
+Counts = NDArray[np.int32]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # NumPy's error model turns 0 / 0 into NaN, which is how a kernel says "undefined".
@@ -33,10 +38,27 @@ def entry_point(function: Function) -> Function:
     """
     function.__qualname__ += f"_{_source_digest()}"
     try:
-        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
+        compiled: Any = numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:
         _warn_uncached()
         return kernel(function)
+    compiled._cache = _QuickCache(function)
+    return cast(Function, compiled)
+
+
+class _QuickCache(FunctionCache):
+    """Loads machine code without first importing numba's compiler, which takes half a second.
+
+    Cached code needs only the runtime. On a miss the compiler refreshes its context by itself.
+    """
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        # numba holds its compiler lock here, so no other thread sees the stand-in.
+        target_context.refresh = lambda: rtsys.initialize(target_context)
+        try:
+            return super().load_overload(sig, target_context)
+        finally:
+            del target_context.refresh
 
 
 @cache

@@ -2,29 +2,36 @@
 
 import numpy as np
 
-from neurorad.features.kernels.jit import Floats, Integers, kernel
+from neurorad.features.kernels.jit import Floats, Indices, Integers, Levels, kernel
 
 COUNT = 5
 
+# Added to each level, so that one sum gives the neighbours' number in its high half and levels in its low.
+_ONE_VOXEL = 2**16
+
 
 @kernel
-def ngtdm(grid: Integers, positions: Integers, steps: Integers, bins: int, out: Floats) -> None:
+def ngtdm(grid: Levels, positions: Indices, steps: Integers, bins: int, out: Floats) -> None:
     """Write the tone-difference family, over the pixels that have a neighbour in the region.
 
     Where IBSI puts 1e6 or 0 for a division by zero, the value is undefined here.
     """
+    triples = np.zeros(len(grid), np.uint32)  # the sum of a voxel and the two beside it in its row
+    for position in positions:
+        for beside in range(-1, 2):
+            triples[np.uint64(position + beside)] += grid[position] + _ONE_VOXEL
+
     counts, differences = np.zeros(bins + 1), np.zeros(bins + 1)
     total = 0.0
     for position in positions:
-        around = neighbours = 0
-        for step in steps:
-            before, after = grid[position - step], grid[position + step]
-            around += before + after
-            neighbours += (before > 0) + (after > 0)
-        if neighbours:
-            level = grid[position]
+        level = grid[position]
+        packed = np.int64(triples[position]) - level - _ONE_VOXEL
+        for direction in range(2, len(steps), 3):  # the steps that stay in the column
+            step = steps[direction]
+            packed += np.int64(triples[np.uint64(position - step)] + triples[np.uint64(position + step)])
+        if packed:
             counts[level] += 1
-            differences[level] += abs(level - around / neighbours)
+            differences[level] += abs(level - (packed & (_ONE_VOXEL - 1)) / (packed // _ONE_VOXEL))
             total += 1
 
     # Counts stand in for probabilities until the end, so that a denominator of zero is exactly zero.

@@ -8,23 +8,23 @@ from math import pi, sqrt
 
 import numpy as np
 
-from neurorad.features.kernels.jit import Floats, Integers, kernel
-from neurorad.features.kernels.zones import take_zones
+from neurorad.features.kernels.jit import Floats, Indices, Integers, Levels, kernel
+from neurorad.features.kernels.neighbours import count_zones
 
 COUNT = 13
 
 
 @kernel
 def shape(
-    grid: Integers,
-    positions: Integers,
+    grid: Levels,
+    positions: Indices,
     steps: Integers,
     width: int,
     row_mm: float,
     column_mm: float,
     out: Floats,
 ) -> None:
-    """Write the shape family. `grid` has `width` columns, and must be clear; it is left so."""
+    """Write the shape family. `grid` has `width` columns, and holds 1 in the region."""
     count = len(positions)
     top = positions[0] // width
     height = positions[-1] // width - top + 1
@@ -34,7 +34,6 @@ def shape(
     row = 0
     sum_r = sum_c = sum_rr = sum_cc = sum_rc = 0.0
     for position in positions:
-        grid[position] = 1
         while position >= (top + row + 1) * width:
             row += 1
         column = position - (top + row) * width
@@ -74,18 +73,18 @@ def shape(
     out[9] = sqrt(minor / major)
     out[10] = diameter
     out[11] = perimeter / area
-    out[12] = len(take_zones(grid, positions, steps)[0])
+    out[12] = count_zones(grid, positions, steps)
 
 
 @kernel
 def _outline(
-    grid: Integers, positions: Integers, width: int, row_mm: float, column_mm: float
+    grid: Levels, positions: Indices, width: int, row_mm: float, column_mm: float
 ) -> tuple[float, float]:
     """Return the area inside the outline and its length, from the four corners of each pixel."""
     convex = concave = along_row = along_column = 0
     for position in positions:
         for down, across in ((-width, -1), (-width, 1), (width, -1), (width, 1)):
-            beside, beyond = grid[position + across], grid[position + down]
+            beside, beyond = np.int64(grid[position + across]), np.int64(grid[position + down])
             open_corner = 1 - grid[position + down + across]
             convex += (1 - beside) * (1 - beyond)
             concave += beside * beyond * open_corner

@@ -1,10 +1,10 @@
 """Summaries of a list of numbers, which several families share."""
 
-from math import isfinite, log2, sqrt
+from math import log2, sqrt
 
 import numpy as np
 
-from neurorad.features.kernels.jit import Floats, Integers, kernel
+from neurorad.features.kernels.jit import Floats, Levels, kernel
 
 # Integer intensities lie exactly on bin edges, where the rounding of a scale factor would pick their bin.
 EDGE_NUDGE = 1e-4
@@ -47,7 +47,7 @@ def moments(values: Floats, flat: bool) -> tuple[float, float, float, float, flo
 
 
 @kernel
-def discretise(values: Floats, low: float, width: float, bins: int, levels: Integers) -> Floats:
+def discretise(values: Floats, low: float, width: float, bins: int, levels: Levels) -> Floats:
     """Write grey levels 1 to `bins` into `levels`, and return the count at each level.
 
     Bins of `width` start at `low`, which no value is below; the last is open above.
@@ -58,17 +58,18 @@ def discretise(values: Floats, low: float, width: float, bins: int, levels: Inte
         position = (value - low) * scale + EDGE_NUDGE
         level = int(position) + 1 if position < bins else bins
         levels[index] = level
-        counts[level] += 1
+        counts[levels[index]] += 1
     return counts
 
 
 @kernel
-def bin_evenly(values: Floats, bins: int, noise: float, levels: Integers) -> tuple[Floats, bool]:
+def bin_evenly(
+    values: Floats, low: float, high: float, bins: int, noise: float, levels: Levels
+) -> tuple[Floats, bool]:
     """Discretise between the lowest and highest value; return the counts and whether the values are flat.
 
     Flat values, all within `noise` of each other, take level 1: rounding is not texture.
     """
-    low, high = limits(values)
     flat = high - low <= noise
     return discretise(values, low, np.inf if flat else (high - low) / bins, bins, levels), flat
 
@@ -84,16 +85,18 @@ def entropy(counts: Floats, total: float) -> float:
 
 
 @kernel
-def percentile(values: Floats, percent: float) -> float:
-    """Return a whole percentile, linear between ranks as NumPy's is. This reorders `values`."""
+def percentile(values: Floats, percent: float, is_sorted: bool) -> float:
+    """Return a whole percentile, linear between ranks as NumPy's is. This reorders unsorted `values`."""
     rank, remainder = divmod(int(percent) * (len(values) - 1), 100)
     start, stop = 0, len(values)
     above = np.inf  # the lowest value from `stop` on
+    if is_sorted and remainder:
+        above = values[rank + 1]
     ties_left = False
     pivot = 0.0
     seed = 1
     # Quickselect. The partition has no branch, which makes it several times faster on noisy values.
-    while stop - start > 1:
+    while stop - start > 1 and not is_sorted:
         if not ties_left:
             seed = (seed * 48271) & 0x7FFFFFFF
             pivot = values[start + ((seed * (stop - start)) >> 31)]
@@ -117,15 +120,3 @@ def percentile(values: Floats, percent: float) -> float:
             start = split
     below: float = values[rank]
     return below + (above - below) * remainder / 100 if remainder else below
-
-
-@kernel
-def mean_of_defined(rows: Floats, out: Floats) -> None:
-    """Write each column's mean over its finite values into `out`; NaN if it has none."""
-    for column in range(rows.shape[1]):
-        total = count = 0.0
-        for row in range(rows.shape[0]):
-            if isfinite(rows[row, column]):
-                total += rows[row, column]
-                count += 1
-        out[column] = total / count

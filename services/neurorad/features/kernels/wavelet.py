@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from neurorad.features.kernels.jit import Floats, Integers, kernel
-from neurorad.features.kernels.statistics import bin_evenly, entropy, moments, percentile
+from neurorad.features.kernels.jit import Floats, Integers, Levels, kernel
+from neurorad.features.kernels.statistics import bin_evenly, entropy, limits, moments, percentile
 
 BANDS = 4
 PER_BAND = 8
@@ -48,9 +48,12 @@ def wavelet_bands(image: Floats, positions: Integers, width: int, filters: Float
 
 
 @kernel
-def band_statistics(values: Floats, bins: int, noise: float, levels: Integers, out: Floats) -> None:
+def band_statistics(values: Floats, bins: int, noise: float, levels: Levels, out: Floats) -> None:
     """Write the statistics of one band. This reorders `values` and overwrites `levels`."""
-    histogram, flat = bin_evenly(values, bins, 2 * noise, levels)  # two low passes double an intensity
+    low, high = limits(values)
+    histogram, flat = bin_evenly(
+        values, low, high, bins, 2 * noise, levels
+    )  # two low passes double an intensity
     out[0], out[1], out[2], out[3], out[5], out[6] = moments(values, flat)
-    out[4] = percentile(values, 50.0)
+    out[4] = percentile(values, 50.0, np.bool_(False))
     out[7] = entropy(histogram, float(len(values)))

@@ -1,98 +1,93 @@
-"""Runs (IBSI 3.7) and zones (IBSI 3.8) of one grey level, which share their eleven formulas."""
+"""Runs (IBSI 3.7) and zones (IBSI 3.8) of one grey level, which share their eleven formulas.
+
+`sizes` is laid out as the grid. It holds a run's or zone's size at its first voxel, and 0 at its others.
+"""
 
 import numpy as np
 
-from neurorad.features.kernels.jit import Floats, Integers, kernel
-from neurorad.features.kernels.statistics import mean_of_defined
+from neurorad.features.kernels.jit import Floats, Indices, Integers, Levels, kernel
 
 COUNT = 11
 
 
 @kernel
-def glrlm(grid: Integers, positions: Integers, steps: Integers, bins: int, out: Floats) -> None:
-    """Write the run-length family, averaged over directions."""
-    rows = np.zeros((len(steps), COUNT))
-    starts = np.zeros(len(positions), np.int64)
-    levels, lengths = np.zeros(len(positions), np.int64), np.zeros(len(positions), np.int64)
-    for direction, step in enumerate(steps):
-        runs = 0
-        for position in positions:
-            starts[runs] = position
-            runs += grid[position - step] != grid[position]
-        for run in range(runs):
-            level, length = grid[starts[run]], 1
-            while grid[starts[run] + length * step] == level:
-                length += 1
-            levels[run], lengths[run] = level, length
-        _describe(levels[:runs], lengths[:runs], bins, rows[direction])
-    mean_of_defined(rows, out)
+def glrlm(
+    grid: Levels, links: Indices, step: int, listed: Indices, histogram: Integers, sizes: Indices, out: Floats
+) -> None:
+    """Write the run-length family of one direction. `sizes` must be 1 in the region, and is left so.
+
+    `listed` is `links`, or any more of the region's voxels.
+    """
+    ahead = sizes[step:]
+    for link in links[::-1]:
+        sizes[link] = ahead[link] + 1
+        ahead[link] = 0
+    _describe(grid, listed, histogram, sizes, out)
+    for link in links:
+        sizes[link] = ahead[link] = 1
 
 
 @kernel
-def glszm(grid: Integers, positions: Integers, steps: Integers, bins: int, out: Floats) -> None:
-    """Write the size-zone family. This clears the region from `grid`."""
-    levels, sizes = take_zones(grid, positions, steps)
-    _describe(levels, sizes, bins, out)
+def glszm(
+    grid: Levels, positions: Indices, parents: Indices, histogram: Integers, sizes: Indices, out: Floats
+) -> None:
+    """Write the size-zone family. `sizes` must be 1 in the region, and is overwritten."""
+    for position in positions:
+        first = parents[position] = parents[parents[position]]  # a parent comes earlier, so it is settled
+        sizes[position] = 0
+        sizes[first] += 1
+    _describe(grid, positions, histogram, sizes, out)
 
 
 @kernel
-def take_zones(grid: Integers, positions: Integers, steps: Integers) -> tuple[Integers, Integers]:
-    """Return the level and size of each connected zone, and clear the region from `grid`."""
-    levels, sizes = np.zeros(len(positions), np.int64), np.zeros(len(positions), np.int64)
-    queue = np.zeros(len(positions), np.int64)
-    zones = 0
-    for seed in positions:
-        level = grid[seed]
-        if level == 0:
-            continue
-        grid[seed] = 0
-        queue[0] = seed
-        done, size = 0, 1
-        while done < size:
-            position = queue[done]
-            done += 1
-            for step in steps:
-                for neighbour in (position - step, position + step):
-                    if grid[neighbour] == level:
-                        grid[neighbour] = 0
-                        queue[size] = neighbour
-                        size += 1
-        levels[zones], sizes[zones] = level, size
-        zones += 1
-    return levels[:zones], sizes[:zones]
-
-
-@kernel
-def _describe(levels: Integers, sizes: Integers, bins: int, out: Floats) -> None:
-    total = len(sizes)
-    pixels = largest = 0
-    for size in sizes:
-        pixels += size
+def _describe(grid: Levels, listed: Indices, histogram: Integers, sizes: Indices, out: Floats) -> None:
+    """Voxels of `histogram` that belong to no group starting in `listed` are groups of one."""
+    starts = np.empty(len(listed), np.uint32)
+    found, largest = np.uint64(0), np.uint32(1)
+    for position in listed:
+        size = sizes[position]
+        starts[found] = position
+        found += np.uint64(size > 0)
         largest = size if size > largest else largest
-    by_size = np.zeros(largest + 1)
-    by_level, small, large = np.zeros(bins + 1), np.zeros(bins + 1), np.zeros(bins + 1)
-    for index, size in enumerate(sizes):
-        level = levels[index]
+
+    by_size = np.zeros(largest + 1, np.int64)
+    small, whole = np.zeros(len(histogram)), np.zeros((len(histogram), 3), np.int64)
+    for start in starts[:found]:
+        level, size = grid[start], sizes[start]
+        square = np.int64(size) * np.int64(size)
         by_size[size] += 1
-        by_level[level] += 1
-        small[level] += 1 / (size * size)
-        large[level] += size * size
+        small[level] += 1 / square
+        whole[level, 0] += 1
+        whole[level, 1] += size
+        whole[level, 2] += square
 
     for slot in range(COUNT):
         out[slot] = 0
-    for level in range(1, bins + 1):
+    total = voxels = 0.0
+    for level in range(1, len(histogram)):
+        alone = histogram[level] - whole[level, 1]
+        by_size[1] += alone
+        count, short, long = (
+            float(whole[level, 0] + alone),
+            small[level] + alone,
+            float(whole[level, 2] + alone),
+        )
+        total += count
+        voxels += histogram[level]
         square = level * level
-        out[0] += small[level]
-        out[1] += large[level]
-        out[2] += by_level[level] / square
-        out[3] += by_level[level] * square
-        out[4] += small[level] / square
-        out[5] += small[level] * square
-        out[6] += large[level] / square
-        out[7] += large[level] * square
-        out[8] += by_level[level] * by_level[level]
-    for count in by_size:
-        out[9] += count * count
+        out[0] += short
+        out[1] += long
+        out[2] += count / square
+        out[3] += count * square
+        out[4] += short / square
+        out[5] += short * square
+        out[6] += long / square
+        out[7] += long * square
+        out[8] += count * count
+    squared_counts = 0
+    for at_size in by_size:
+        squared_counts += at_size * at_size
+    out[9] = squared_counts
     for slot in range(10):
         out[slot] /= total
-    out[10] = total / pixels
+    out[10] = total / voxels
