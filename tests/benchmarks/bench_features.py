@@ -6,7 +6,7 @@ import sys
 import tempfile
 import time
 from functools import partial
-from math import isclose
+from itertools import product
 from pathlib import Path
 from statistics import median
 
@@ -24,10 +24,18 @@ from tests.benchmarks.timing import median_ms, print_table, side_by_side_ms
 # The kernels were tuned on other scans.
 SCANS = {"Small lesions": "small-lesions/tabriz-110218", "Large lesion": "glioma/TCGA_HT_7616"}
 ROUNDS = 7
+TOLERANCE = 1e-3  # a value within 1e-4 of a bin's edge, or a pixel without neighbours, moves the fourth digit
 
 SHARED = {feature.name: feature.pyradiomics for feature in names.RADIOMIC if feature.pyradiomics}
 # Pictologics merges the directions of co-occurrences and runs, so those are timed but not compared.
 UNMERGED = {feature.name: feature.ibsi_id for feature in (*names.FIRST_ORDER, *names.GLSZM, *names.NGTDM)}
+# Timed but not compared: pyradix traces another outline and divides covariances by N - 1, and Pictologics'
+# percentiles are the nearest rank.
+DEFINED_OTHERWISE = {
+    "pyradix": [f"shape_{name}" for name in ("perimeter", "perimeter_area_ratio", "max_diameter", "major_axis", "minor_axis")],
+    "pyradiomics": [],
+    "pictologics": [f"firstorder_{name}" for name in ("p10", "p90", "iqr", "rmad", "qcod")],
+}
 CONTESTS = {
     "pyradix": (SHARED, {"all": "All 110 features"}),
     "pyradiomics": (SHARED, {"all": "All 110 features"}),
@@ -51,21 +59,30 @@ def against_peers(folders):
         for name, (counterparts, tasks) in CONTESTS.items():
             try:
                 with peer(name, counterparts.values()) as ask:
-                    for task, title in tasks.items():
-                        for label, (image, mask, path) in scans.items():
-                            work = our_work(task, image, mask)
-                            our_ms, their_ms, theirs = race(work, partial(ask, task, path), name)
-                            differing = differences(work(), theirs, counterparts, name)
-                            agreed = f"{len(counterparts) - len(differing)} of {len(counterparts)}"
-                            scan = f"{label}, {np.count_nonzero(mask.voxels):,} voxels"
-                            times = f"{our_ms:.2f}", f"{their_ms:.2f}", f"{their_ms / our_ms:.1f} x"
-                            rows.append([name, title, scan, *times, agreed])
-                            if differing:
-                                remarks.append(f"{name}, {task}, {label}: {', '.join(differing)}.")
+                    for task, (label, scan) in product(tasks, scans.items()):
+                        size = f"{label}, {np.count_nonzero(scan[1].voxels):,} voxels"
+                        cells, notes = contest(name, task, scan, ask)
+                        rows.append([name, tasks[task], size, *cells])
+                        remarks += [f"{name}, {task}, {label}; {note}." for note in notes]
             except PeerError as error:
                 remarks.append(f"{name} was not measured: {error}.")
-    print_table(["Peer", "Work", "Scan", "neurorad, ms", "Peer, ms", "Speed", "Agree to 1e-6"], rows)
+    print_table(["Peer", "Work", "Scan", "neurorad, ms", "Peer, ms", "Speed", "Agree", "Largest gap"], rows)
     print(*(f"- {remark}\n" for remark in remarks), sep="")
+
+
+def contest(name, task, scan, ask):
+    """Return the table's cells for one race, and notes on the values that differ."""
+    image, mask, path = scan
+    work = our_work(task, image, mask)
+    our_ms, their_ms, theirs = race(work, partial(ask, task, path), name)
+    gaps = relative_gaps(work(), theirs, CONTESTS[name][0], name)
+    apart = {key: gaps.pop(key) for key in DEFINED_OTHERWISE[name]}
+    wrong = {key: gap for key, gap in gaps.items() if not abs(gap) <= TOLERANCE}
+    cells = [f"{our_ms:.2f}", f"{their_ms:.2f}", f"{their_ms / our_ms:.1f} x"]
+    cells += [f"{len(gaps) - len(wrong)} of {len(gaps)}", f"{max(map(abs, gaps.values())):.0e}"]
+    kinds = {"DISAGREE": wrong, "defined otherwise": apart}
+    listed = {kind: ", ".join(f"{key} {gap:+.1%}" for key, gap in found.items()) for kind, found in kinds.items()}
+    return cells, [f"{kind}: {text}" for kind, text in listed.items() if text]
 
 
 def load(folder, path):
@@ -92,13 +109,12 @@ def race(work, ask, name):
     return median(ours), median(theirs), values[0]
 
 
-def differences(ours, theirs, counterparts, peer_name):
-    found = []
+def relative_gaps(ours, theirs, counterparts, peer_name):
+    gaps = {}
     for name, counterpart in counterparts.items():
         value = theirs[counterpart] - 3 * (name.endswith("kurtosis") and peer_name != "pictologics")
-        if not isclose(ours[name], value, rel_tol=1e-6, abs_tol=1e-9):
-            found.append(f"{name} {value / ours[name] - 1:+.2%}")
-    return found
+        gaps[name] = (value - ours[name]) / (abs(ours[name]) + 1e-9)
+    return gaps
 
 
 def from_the_shell(folder):

@@ -1,7 +1,10 @@
 """`neurorad features`."""
 
+import gc
 import json
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from functools import cache
 from importlib import import_module
@@ -76,8 +79,8 @@ def features(
     if cohort:
         _cohort(cohort, per, settings, out, as_json)
     elif image and mask:
-        _import_nibabel_alone()
-        rows = extract_rows(image, mask, per, **settings)
+        with _quick_start():
+            rows = extract_rows(image, mask, per, **settings)
         if out or per != "mask":
             _write([_record(row, per, settings) for row in rows], out, as_json)
             return
@@ -118,14 +121,22 @@ def _check_target(out: Path, cohort: Path | None) -> None:
         raise InputError(f"The output file cannot be written ({error.strerror}); choose another.") from None
 
 
-def _import_nibabel_alone() -> None:
-    """Spare a NIfTI file the 0.4 s in which nibabel imports pydicom, for header extensions that we skip."""
+@contextmanager
+def _quick_start() -> Iterator[None]:
+    """Trim the imports, which for one scan take a hundred times longer than the features."""
+    gc.disable()  # importing makes many objects and little garbage
+    # nibabel would spend 0.4 s importing pydicom, for header extensions that we never read.
     if "pydicom" not in sys.modules:
         sys.modules["pydicom"] = None  # type: ignore[assignment]  # Python's mark for "not installed"
         try:
             import_module("nibabel")
         finally:
             del sys.modules["pydicom"]
+    try:
+        yield
+    finally:
+        gc.freeze()  # nor need they be searched on the way out
+        gc.enable()
 
 
 def _cohort(table: Path, per: str, settings: dict[str, Any], out: Path | None, as_json: bool) -> None:

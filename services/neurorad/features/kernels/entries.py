@@ -81,12 +81,12 @@ def texture_rows(
         for direction, step in enumerate(steps):
             out = rows[part, direction]
             pairs = np.zeros((bins + 1, bins + 1), np.int32)  # column 0 is for neighbours outside the region
-            links = neighbours.scan(grid, own, step, pairs, room)
+            links = neighbours.scan(grid, own, own_levels, step, pairs, room)
             glcm.glcm(pairs, out)
             zones.glrlm(grid, links, step, own if in_order else links, histogram, sizes, out[_GLRLM:])
             neighbours.join(parents, links, step)
         zones.glszm(grid, own, parents, histogram, sizes, rows[part, 0][_GLSZM:])
-        ngtdm.ngtdm(grid, own, steps, bins, rows[part, 0][_NGTDM:])
+        ngtdm.ngtdm(grid, own, steps, bins, sizes, rows[part, 0][_NGTDM:])
         for position in own:
             grid[position] = 0
     return rows

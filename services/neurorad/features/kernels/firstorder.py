@@ -12,7 +12,7 @@ COUNT = 20
 def first_order(values: Floats, histogram: Floats, noise: float, is_sorted: bool, out: Floats) -> None:
     """Write the first-order family. Values within `noise` count as equal. It reorders unsorted `values`."""
     count = float(len(values))
-    low, high = limits(values)
+    low, high = (values[0], values[-1]) if is_sorted else limits(values)
     mean, variance, skewness, kurtosis, deviation, energy = moments(values, high - low <= noise)
     median = percentile(values, 50.0, is_sorted)
     p10, p90 = percentile(values, 10.0, is_sorted), percentile(values, 90.0, is_sorted)

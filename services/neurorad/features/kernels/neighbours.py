@@ -10,13 +10,14 @@ from neurorad.features.kernels.jit import Counts, Indices, Integers, Levels, ker
 
 
 @kernel
-def scan(grid: Levels, positions: Indices, step: int, pairs: Counts, room: Indices) -> Indices:
+def scan(grid: Levels, positions: Indices, levels: Levels, step: int, pairs: Counts, room: Indices) -> Indices:
     """Count each voxel's level against its neighbour's in `pairs`, and return the links, kept in `room`."""
-    ahead = grid[step:]
+    ahead, cells, side = grid[step:], pairs.ravel(), np.uint64(len(pairs))
     links = np.uint64(0)
-    for position in positions:
-        level, neighbour = grid[position], ahead[position]
-        pairs[level, neighbour] += 1
+    for voxel in range(len(positions)):
+        position, level = positions[voxel], levels[voxel]
+        neighbour = ahead[position]
+        cells[level * side + neighbour] += 1
         room[links] = position
         links += np.uint64(level == neighbour)
     return room[:links]
@@ -33,9 +34,16 @@ def separate_zones(size: int, positions: Indices) -> Indices:
 
 @kernel
 def join(parents: Indices, links: Indices, step: int) -> None:
-    """Unite the zones at the two ends of each link. Parents lead to a zone's first voxel, which is its own."""
+    """Unite the zones at the two ends of each link, overwriting `links`.
+
+    A voxel's parents lead to its zone's first voxel, which is its own parent.
+    """
     ahead = parents[step:]
-    for link in links:
+    new = np.uint64(0)
+    for link in links:  # most are already joined, which is quick to see
+        links[new] = link
+        new += np.uint64(parents[parents[link]] != parents[ahead[link]])
+    for link in links[:new]:
         one, other = parents[parents[link]], parents[ahead[link]]
         while (parents[one] != one) | (parents[other] != other):
             parents[one], parents[other] = parents[parents[one]], parents[parents[other]]
@@ -49,8 +57,9 @@ def count_zones(grid: Levels, positions: Indices, steps: Integers) -> int:
     """Return the number of connected pieces of a region whose levels are all 1."""
     parents = separate_zones(len(grid), positions)
     pairs, room = np.zeros((2, 2), np.int32), np.empty(len(positions), np.uint32)
+    levels = np.ones(len(positions), np.uint16)
     for step in steps:
-        join(parents, scan(grid, positions, step, pairs, room), step)
+        join(parents, scan(grid, positions, levels, step, pairs, room), step)
     zones = 0
     for position in positions:
         zones += parents[position] == position

@@ -11,15 +11,16 @@ _ONE_VOXEL = 2**16
 
 
 @kernel
-def ngtdm(grid: Levels, positions: Indices, steps: Integers, bins: int, out: Floats) -> None:
+def ngtdm(grid: Levels, positions: Indices, steps: Integers, bins: int, triples: Indices, out: Floats) -> None:
     """Write the tone-difference family, over the pixels that have a neighbour in the region.
 
-    Where IBSI puts 1e6 or 0 for a division by zero, the value is undefined here.
+    Where IBSI puts 1e6 or 0 for a division by zero, the value is undefined here. `triples` is room
+    the size of the grid.
     """
-    triples = np.zeros(len(grid), np.uint32)  # the sum of a voxel and the two beside it in its row
-    for position in positions:
-        for beside in range(-1, 2):
-            triples[np.uint64(position + beside)] += grid[position] + _ONE_VOXEL
+    # Each cell's sum with the two beside it in its row. This loop is vectorised, so empty cells cost little.
+    for cell in range(len(grid) - 2):
+        before, own, after = grid[cell], grid[cell + 1], grid[cell + 2]
+        triples[cell + 1] = before + own + after + ((before > 0) + (own > 0) + (after > 0)) * _ONE_VOXEL
 
     counts, differences = np.zeros(bins + 1), np.zeros(bins + 1)
     total = 0.0

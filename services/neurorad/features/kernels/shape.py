@@ -37,13 +37,14 @@ def shape(
         while position >= (top + row + 1) * width:
             row += 1
         column = position - (top + row) * width
-        first = column if column < first else first
-        last = column if column > last else last
-        for line, reach in ((2 * row, 0), (2 * row + 1, 1), (2 * row + 2, 0)):
-            if right[line] == 0 or 2 * column - reach < left[line]:
-                left[line] = 2 * column - reach
-            if 2 * column + reach > right[line]:
-                right[line] = 2 * column + reach
+        if grid[position - 1] == 0 or grid[position + 1] == 0:  # only the end of a run can reach furthest
+            first = column if column < first else first
+            last = column if column > last else last
+            for line, reach in ((2 * row, 0), (2 * row + 1, 1), (2 * row + 2, 0)):
+                if right[line] == 0 or 2 * column - reach < left[line]:
+                    left[line] = 2 * column - reach
+                if 2 * column + reach > right[line]:
+                    right[line] = 2 * column + reach
         # Whole numbers from a pixel of the region: the sums are exact, wherever the region lies.
         shifted = column - origin
         sum_r += row
@@ -83,6 +84,11 @@ def _outline(
     """Return the area inside the outline and its length, from the four corners of each pixel."""
     convex = concave = along_row = along_column = 0
     for position in positions:
+        around = 0
+        for step in (1, width - 1, width, width + 1):
+            around += np.int64(grid[np.uint64(position - step)] + grid[np.uint64(position + step)])
+        if around == 8:
+            continue
         for down, across in ((-width, -1), (-width, 1), (width, -1), (width, 1)):
             beside, beyond = np.int64(grid[position + across]), np.int64(grid[position + down])
             open_corner = 1 - grid[position + down + across]

@@ -54,10 +54,10 @@ def discretise(values: Floats, low: float, width: float, bins: int, levels: Leve
     """
     counts = np.zeros(bins + 1)
     scale = 1 / width
-    for index, value in enumerate(values):
-        position = (value - low) * scale + EDGE_NUDGE
-        level = int(position) + 1 if position < bins else bins
-        levels[index] = level
+    for index in range(len(values)):
+        position = (values[index] - low) * scale + EDGE_NUDGE
+        levels[index] = int(position if position < bins else bins - 1) + 1
+    for index in range(len(values)):
         counts[levels[index]] += 1
     return counts
 
@@ -88,6 +88,30 @@ def entropy(counts: Floats, total: float) -> float:
 def percentile(values: Floats, percent: float, is_sorted: bool) -> float:
     """Return a whole percentile, linear between ranks as NumPy's is. This reorders unsorted `values`."""
     rank, remainder = divmod(int(percent) * (len(values) - 1), 100)
+    return _select(values, rank, remainder, is_sorted)
+
+
+@kernel
+def binned_median(values: Floats, levels: Levels, histogram: Floats) -> float:
+    """Return the median, searching only the levels that hold the middle ranks. This overwrites `values`."""
+    rank, remainder = divmod(50 * (len(values) - 1), 100)
+    first = last = skipped = seen = 0
+    for level in range(1, len(histogram)):
+        if seen <= rank:
+            first, skipped = level, seen
+        if seen <= rank + 1:
+            last = level
+        seen += int(histogram[level])
+    kept = np.uint64(0)
+    for index in range(len(values)):
+        values[kept] = values[index]
+        kept += np.uint64((levels[index] >= first) & (levels[index] <= last))
+    return _select(values[:kept], rank - skipped, remainder, np.bool_(False))
+
+
+@kernel
+def _select(values: Floats, rank: int, remainder: int, is_sorted: bool) -> float:
+    """Return the value `remainder` hundredths of the way from `rank` to the next."""
     start, stop = 0, len(values)
     above = np.inf  # the lowest value from `stop` on
     if is_sorted and remainder:
@@ -100,12 +124,13 @@ def percentile(values: Floats, percent: float, is_sorted: bool) -> float:
         if not ties_left:
             seed = (seed * 48271) & 0x7FFFFFFF
             pivot = values[start + ((seed * (stop - start)) >> 31)]
-        split = start
-        for index in range(start, stop):
-            value = values[index]
-            values[index] = values[split]
-            values[split] = value
-            split += (not value > pivot) if ties_left else value < pivot
+        span, lower = values[start:stop], np.uint64(0)
+        for index in range(len(span)):
+            value = span[index]
+            span[index] = span[lower]
+            span[lower] = value
+            lower += np.uint64((not value > pivot) if ties_left else value < pivot)
+        split = start + np.int64(lower)
         if ties_left and rank < split:
             if rank + 1 < split:
                 return pivot
