@@ -106,7 +106,7 @@ def _regions(labels: Volume, whole: Mask, per: str) -> Iterator[tuple[int | None
         values = np.unique(rounded[rounded != 0])
         if not 0 < len(values) <= MAX_LABELS:
             raise InputError(
-                f"The mask has {len(values):,} whole-number labels; give a label image with 1 to {MAX_LABELS:,}."
+                f"The mask has {len(values):,} whole-number labels; give one with 1 to {MAX_LABELS:,}."
             )
         for value in values:
             one = Mask.drawn(Volume(rounded == value, labels.geometry), whole.geometry)

@@ -32,7 +32,10 @@ UNMERGED = {feature.name: feature.ibsi_id for feature in (*names.FIRST_ORDER, *n
 # Timed but not compared: pyradix traces another outline and divides covariances by N - 1, and Pictologics'
 # percentiles are the nearest rank.
 DEFINED_OTHERWISE = {
-    "pyradix": [f"shape_{name}" for name in ("perimeter", "perimeter_area_ratio", "max_diameter", "major_axis", "minor_axis")],
+    "pyradix": [
+        f"shape_{name}"
+        for name in ("perimeter", "perimeter_area_ratio", "max_diameter", "major_axis", "minor_axis")
+    ],
     "pyradiomics": [],
     "pictologics": [f"firstorder_{name}" for name in ("p10", "p90", "iqr", "rmad", "qcod")],
 }
@@ -81,7 +84,9 @@ def contest(name, task, scan, ask):
     cells = [f"{our_ms:.2f}", f"{their_ms:.2f}", f"{their_ms / our_ms:.1f} x"]
     cells += [f"{len(gaps) - len(wrong)} of {len(gaps)}", f"{max(map(abs, gaps.values())):.0e}"]
     kinds = {"DISAGREE": wrong, "defined otherwise": apart}
-    listed = {kind: ", ".join(f"{key} {gap:+.1%}" for key, gap in found.items()) for kind, found in kinds.items()}
+    listed = {
+        kind: ", ".join(f"{key} {gap:+.1%}" for key, gap in found.items()) for kind, found in kinds.items()
+    }
     return cells, [f"{kind}: {text}" for kind, text in listed.items() if text]
 
 

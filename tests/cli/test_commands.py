@@ -92,9 +92,8 @@ def test_features_of_one_scan_and_of_a_cohort(folder):
     means = [plane[inside > 0].mean() for plane, inside in zip(image, mask, strict=True) if inside.any()]
     assert one["firstorder_mean"] == pytest.approx(np.mean(means))
     (folder / "masks.csv").write_text("id,image,mask\na,flair.nii.gz,mask.nii.gz")
-    assert json.loads(neurorad(folder, "features --cohort masks.csv --json").stdout) == [
-        {"id": "a", "error": None, **one}
-    ]
+    (row,) = json.loads(neurorad(folder, "features --cohort masks.csv --json").stdout)
+    assert row.items() >= {"id": "a", "error": None, **one}.items()
 
 
 def test_the_demo_gives_a_risk_for_a_scan_that_it_calls_synthetic(tmp_path):

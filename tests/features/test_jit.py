@@ -22,15 +22,19 @@ ASK = "from toy.entry import ask; print(ask(), sum(ask.stats.cache_hits.values()
 
 FUZZ = """
 import numpy as np
-from neurorad.features.region import count_lesions
-from neurorad.features.slices import slice_features
+from neurorad.features.aggregation import describe
+from neurorad.features.region import Region, count_lesions
+from neurorad.features.settings import AGGREGATIONS, Settings
 
 rng = np.random.default_rng(0)
-for _ in range(1500):
+for turn in range(2000):
     shape = rng.integers(1, [4, 9, 9])
     mask = rng.random(shape) < rng.choice([0.1, 0.5, 1])
-    image = rng.integers(-1, rng.integers(0, 4), shape) * rng.choice([1, 1e-320, 8e307])
-    slice_features(image, mask, (1, 2), rng.choice([2, 32]))
+    scale = rng.choice([1, 1e-320, 8e307])
+    image = rng.integers(-1, rng.integers(0, 4), shape) * scale
+    binning = {"bin_width": 0.7} if scale <= 1 and rng.random() < 0.3 else {"bins": rng.choice([2, 32])}
+    settings = Settings(AGGREGATIONS[turn % 4], wavelet=rng.choice(["haar", "coif1"]), **binning)
+    describe(image, Region.of(mask), (3, 1, 2), settings)
     count_lesions(mask)
 """
 
@@ -60,6 +64,11 @@ def test_the_cache_is_reused_until_a_callee_in_another_file_changes(toy):
     assert [python(ASK, toy.parent).stdout.split() for _ in range(2)] == [["1", "0"], ["1", "1"]]
     (toy / "callee.py").write_text(CALLEE.format(2))
     assert python(ASK, toy.parent).stdout.split() == ["2", "0"]
+
+
+def test_cached_code_runs_without_importing_numbas_compiler(toy):
+    code = f"{ASK}; import sys; print('numba.np.linalg' in sys.modules)"
+    assert [python(code, toy.parent).stdout.split()[-1] for _ in range(2)] == ["True", "False"]
 
 
 def test_a_package_that_cannot_be_written_caches_in_the_users_folder(toy):

@@ -14,7 +14,7 @@ from neurorad.core.scan import Head, Scan
 from neurorad.core.volume import Mask, MaskOrigin, Volume
 from neurorad.features.measure import measure
 from neurorad.features.names import FEATURE_NAMES, LOCATION_NAMES, RADIOMIC_NAMES
-from neurorad.features.slices import slice_features
+from tests.features.cases import features_of
 
 seeds = st.integers(0, 2**32)
 spacings = st.sampled_from([(5, 1, 1), (1, 1, 1), (1, 0.5, 0.5), (3.3, 0.43, 0.9), (2, 2.5, 1.7)])
@@ -83,7 +83,7 @@ def test_resampling_round_the_lesion_equals_resampling_the_whole_scan(seed, spac
     new = [axis.respaced(step) for axis, step in zip(old, (5, 1, 1), strict=True)]
     whole = resample(scan.image.voxels, old, new), resample(lesion, old, new) > 0.4999
     features = measure(scan, mask, FeatureSettings()).features
-    expected = slice_features(*whole, (1, 1), 32)
+    expected = features_of(*whole)
     assert {name: features[name] for name in RADIOMIC_NAMES} == pytest.approx(expected, rel=1e-3, abs=1e-5)
 
 

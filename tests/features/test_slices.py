@@ -7,32 +7,27 @@ import pytest
 import pywt
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import ndimage, stats
+from scipy import stats
 from scipy.spatial import ConvexHull, distance
 from skimage import feature, measure
 
-from neurorad.features.kernels.entries import mean_over_slices
+from neurorad.features.kernels import entries
 from neurorad.features.names import RADIOMIC_NAMES
-from neurorad.features.slices import slice_features
-
-seeds = st.integers(0, 2**32)
+from tests.features.cases import features_of, random_case, seeds, undefined
 
 
-def of_slice(image, mask=None, pixel_mm=(1, 1), bins=32):
+def slice_features(image, mask, pixel_mm, bins, **settings):
+    return features_of(image, mask, spacing_mm=(1, *pixel_mm), bins=bins, **settings)
+
+
+def of_slice(image, mask=None, pixel_mm=(1, 1), bins=32, **settings):
     image = np.asarray(image)
     mask = np.ones(image.shape, bool) if mask is None else np.asarray(mask, bool)
-    return slice_features(image[None], mask[None], pixel_mm, bins)
+    return slice_features(image[None], mask[None], pixel_mm, bins, **settings)
 
 
 def assert_has(features, prefix, expected):
     assert {name: features[prefix + name] for name in expected} == pytest.approx(expected, rel=1e-7, abs=1e-7)
-
-
-def random_case(seed, shape=(14, 18)):
-    """Whole-number noise under a ragged mask, which has holes, several pieces and often touches an edge."""
-    rng = np.random.default_rng(seed)
-    field = ndimage.gaussian_filter(rng.normal(size=shape), rng.uniform(0, 2))
-    return rng.integers(100, 165, shape).astype(float), field > np.quantile(field, rng.uniform(0.2, 0.9))
 
 
 def grey_levels(values, bins=32):
@@ -105,14 +100,19 @@ def test_a_square_is_outlined_by_an_octagon():
     assert_has(of_slice(np.ones((5, 5))), "shape_", expected | {"solidity": 1, "major_axis": 4 * sqrt(2)})
 
 
-@given(seeds, st.sampled_from([(14, 18), (13, 17), (2, 40), (31, 1)]), st.sampled_from([0, 6]))
-def test_wavelet_bands_match_pywavelets_on_the_whole_slice(seed, shape, border):
+@given(
+    seeds,
+    st.sampled_from([(14, 18), (13, 17), (2, 40), (31, 1)]),
+    st.sampled_from([0, 6]),
+    st.sampled_from(["coif1", "haar", "db3", "bior2.2", "sym8"]),
+)
+def test_wavelet_bands_match_pywavelets_on_the_whole_slice(seed, shape, border, wavelet):
     _, mask = random_case(seed, shape)
     mask = np.pad(mask, border)
     image = np.random.default_rng(seed).normal(size=mask.shape)
     even = np.pad(image, [(0, size % 2) for size in image.shape], "wrap")
-    (bands,) = pywt.swtn(even, "coif1", level=1, axes=(1, 0))
-    features = of_slice(image, mask)
+    (bands,) = pywt.swtn(even, wavelet, level=1, axes=(1, 0))
+    features = of_slice(image, mask, wavelet=wavelet)
     for key, name in {"aa": "ll", "ad": "lh", "da": "hl", "dd": "hh"}.items():
         values = bands[key][np.nonzero(mask)]
         if np.ptp(values) > 1e-9:  # the high pass across a single column holds only rounding
@@ -147,10 +147,6 @@ def test_a_flat_slice_stays_out_of_the_mean_coarseness():
     image = np.array([[[1, 2]], [[4, 4]]])
     # Levels 1 and 2 each differ from their neighbour by 1: 1 / (0.5 * 1 + 0.5 * 1).
     assert slice_features(image, image > 0, (1, 1), 2)["ngtdm_coarseness"] == 1
-
-
-def undefined(features):
-    return {name for name, value in features.items() if value is None}
 
 
 def test_one_pixel_has_no_pairs_and_no_elongation():
@@ -191,4 +187,5 @@ def test_every_dtype_layout_and_flag_shares_one_compiled_signature():
     expected = of_slice(image, mask)
     for variant in (*variants, frozen, np.asfortranarray(image), image[::-1].copy()[::-1]):
         assert of_slice(variant, np.asfortranarray(mask), np.ones(2, "f4"), np.int16(32)) == expected
-    assert len(mean_over_slices.signatures) == 1
+    compiled = [entry for entry in vars(entries).values() if hasattr(entry, "signatures")]
+    assert max(len(entry.signatures) for entry in compiled) == 1

@@ -166,9 +166,12 @@ def _record(row: "Row", per: str, settings: dict[str, Any]) -> Record:
 
 @cache
 def _software() -> str:
-    from importlib.metadata import version
+    from importlib.metadata import PackageNotFoundError, version
 
-    return f"neurorad {version('neurorad')}"
+    try:
+        return f"neurorad {version('neurorad')}"
+    except PackageNotFoundError:
+        return "neurorad (run from source)"
 
 
 def _write(records: list[Record], out: Path | None, as_json: bool) -> None:

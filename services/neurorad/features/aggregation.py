@@ -129,7 +129,7 @@ def _texture(layout: Layout, levels: NDArray[np.uint16], bins: int, alone: bool)
     # Bundles are trained on `slices`, so its sums keep their order and with it their last digit.
     rows = entries.texture_rows(positions, levels, bounds, size, steps, bins, alone)
     # Each slice counts equally in `slices`, and each matrix in IBSI's aggregations.
-    return _mean(_mean(rows, axis=1) if alone else rows.reshape(-1, rows.shape[2]))
+    return _mean(_mean(rows.reshape(len(bounds) - 1, len(steps), -1), axis=1) if alone else rows)
 
 
 def _mean(rows: Floats, axis: int = 0) -> Floats:
@@ -147,8 +147,8 @@ def _bins_needed(values: Floats, settings: Settings) -> int:
     span, width = float(values.max()) - low, settings.bin_width or inf
     if not span / width + EDGE_NUDGE < MAX_BINS:
         raise InputError(
-            f"Bins of width {width:g} over a range of {span:g} make more than {MAX_BINS:,} grey levels; give a "
-            f"width such as {span / DEFAULT_BINS:.2g}, or a number of bins."
+            f"Bins of width {width:g} over a range of {span:g} make more than {MAX_BINS:,} grey levels; "
+            f"give a width such as {span / DEFAULT_BINS:.2g}, or a number of bins."
         )
     return int(span / width + EDGE_NUDGE) + 1
 

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from neurorad.features.kernels.entries import count_pieces
+from neurorad.features.kernels.neighbours import count_zones
 
 Box = tuple[slice, slice, slice]
 
@@ -78,15 +78,14 @@ def count_lesions(mask: NDArray[np.bool_]) -> int:
     # Filled by index: the pages of a large box that hold no lesion are then never touched.
     grid = np.zeros(size, np.uint16)
     grid[positions] = 1
-    return count_pieces(grid, positions, steps)
+    return count_zones(grid, positions, steps)
 
 
 def lesions(region: Region) -> list[Region]:
     """Return each piece that shares no face, edge or corner with another, the largest first."""
     from scipy import ndimage
 
-    labels = np.zeros(region.inside.shape, np.int32)
-    ndimage.label(region.inside, np.ones((3, 3, 3), np.bool_), labels)
+    labels, _ = ndimage.label(region.inside, np.ones((3, 3, 3), np.bool_))
     pieces = []
     for label, box in enumerate(ndimage.find_objects(labels), 1):
         slices, rows, columns = (
@@ -98,5 +97,5 @@ def lesions(region: Region) -> list[Region]:
 
 
 def _span(occupied: NDArray[np.bool_] | np.bool_) -> slice:
-    indices = occupied.nonzero()[0]
+    indices = np.flatnonzero(occupied)
     return slice(int(indices[0]), int(indices[-1]) + 1)

@@ -4,7 +4,7 @@ Unlike a model's grid, it samples points and does not average, and only the regi
 """
 
 from math import ceil, floor, prod
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,7 @@ from neurorad.features.region import Region
 from neurorad.features.settings import Settings
 from neurorad.features.wavelet import margin_pixels
 
-MAX_RESAMPLED_VOXELS = 50_000_000
+MAX_RESAMPLED_VOXELS = 30_000_000
 
 # A cubic spline feels a voxel 3.7 times less with each step, so not at all from this far.
 _SPLINE_REACH = 28
@@ -37,14 +37,14 @@ def resampled(
     firsts, shape = zip(*map(_samples, image.shape, ratios, region.box, (0, margin, margin)), strict=True)
     if prod(shape) > MAX_RESAMPLED_VOXELS:
         raise LimitError(
-            f"At this spacing the region spans {prod(shape):,} voxels; the limit is {MAX_RESAMPLED_VOXELS:,}, "
-            "so give a coarser one."
+            f"At this spacing the region spans {prod(shape):,} voxels; the limit is "
+            f"{MAX_RESAMPLED_VOXELS:,}, so give a coarser one."
         )
 
-    def sample(voxels: NDArray[Any], corner: list[int], order: int) -> NDArray[Any]:
+    def sample(voxels: NDArray[Any], corner: list[int], order: Literal[1, 3]) -> NDArray[Any]:
         offsets = np.subtract(firsts, corner)
         return ndimage.affine_transform(
-            voxels, ratios, offsets, shape, np.float64, order=order, mode="nearest"
+            voxels, ratios, offsets, shape, output=np.float64, order=order, mode="nearest"
         )
 
     # The mask gains a border of 0, except at the image's edge, where it continues as the image does.

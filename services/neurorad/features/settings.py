@@ -18,7 +18,7 @@ SPACING_LIMITS_MM = (0.01, 100.0)
 
 @dataclass(frozen=True)
 class Settings:
-    """The fields are in `docs/features.md`. Numbers and sequences are stored as plain ones, ready for JSON."""
+    """The fields are in `docs/features.md`. They are stored as plain values, ready for JSON."""
 
     aggregation: str = "slices"
     bins: int | None = None  # 32 unless `bin_width` is given
@@ -76,7 +76,7 @@ def _check_wavelet(name: object) -> None:
 
     if name not in pywt.wavelist(kind="discrete"):
         raise InputError(
-            f"The wavelet {name!r} is not one of PyWavelets' discrete ones; use a name such as haar, db2 or coif1."
+            f"The wavelet {name!r} is not one of PyWavelets' discrete ones; use one such as haar or db2."
         )
 
 

@@ -23,4 +23,6 @@ def named(results):
 
 
 if __name__ == "__main__":
-    serve({"all": lambda image, mask, mm: [measure(*pair, mm) for pair in lesion_slices(image, mask, 3)]}, named)
+    serve(
+        {"all": lambda image, mask, mm: [measure(*pair, mm) for pair in lesion_slices(image, mask, 3)]}, named
+    )

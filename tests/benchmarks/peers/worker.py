@@ -13,7 +13,7 @@ BINS = 32
 def serve(tasks, named):
     """Answer each line of `[task, scan file, repeats]` with the median CPU ms and the values.
 
-    A task returns a result for each slice or volume, which `named` turns into values once the clock has stopped.
+    A task returns a result for each slice or volume, which `named` turns into values, untimed.
     """
     answers, sys.stdout = sys.stdout, sys.stderr  # whatever a peer prints stays out of the answers
     for line in sys.stdin:

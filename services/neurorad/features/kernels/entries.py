@@ -27,7 +27,7 @@ def grey_levels(
     they divide the part's range evenly. Values within the noise, `precision` times their size, are equal.
     """
     parts = len(bounds) - 1
-    levels, histograms, noise = np.empty(len(values), np.uint16), np.zeros((parts, bins + 1)), np.zeros(parts)
+    levels, histograms, noise = np.zeros(len(values), np.uint16), np.zeros((parts, bins + 1)), np.zeros(parts)
     for part in range(parts):
         own, own_levels = values[bounds[part] : bounds[part + 1]], levels[bounds[part] : bounds[part + 1]]
         low, high = limits(own)
@@ -63,15 +63,16 @@ def texture_rows(
     bins: int,
     in_order: bool,
 ) -> Floats:
-    """Return the four texture families as (part, direction, feature). A part's grid has `size` cells.
+    """Return the four texture families in a row for each part and direction.
 
-    Zones and tone differences have no direction, and are NaN in all but the first. Runs of one voxel are
-    summed in one step, or `in_order` with the others: slower, and the same but for the last digit.
+    A part's grid has `size` cells. Zones and tone differences have no direction, and are NaN in all but the
+    first. Runs of one voxel are summed in one step, or `in_order` with the others: slower, and the same but
+    for the last digit.
     """
-    rows = np.full((len(bounds) - 1, len(steps), _TEXTURE), np.nan)
+    rows = np.zeros(((len(bounds) - 1) * len(steps), _TEXTURE))
     grid, sizes = np.zeros(size, np.uint16), np.empty(size, np.uint32)
     room = np.empty(len(positions), np.uint32)
-    for part in range(len(rows)):
+    for part in range(len(bounds) - 1):
         own, own_levels = positions[bounds[part] : bounds[part + 1]], levels[bounds[part] : bounds[part + 1]]
         histogram = np.zeros(bins + 1, np.int64)
         for voxel in range(len(own)):
@@ -79,14 +80,17 @@ def texture_rows(
             histogram[own_levels[voxel]] += 1
         parents = neighbours.separate_zones(size, own)
         for direction, step in enumerate(steps):
-            out = rows[part, direction]
+            out = rows[part * len(steps) + direction]
+            for slot in range(_TEXTURE):
+                out[slot] = np.nan
             pairs = np.zeros((bins + 1, bins + 1), np.int32)  # column 0 is for neighbours outside the region
             links = neighbours.scan(grid, own, own_levels, step, pairs, room)
             glcm.glcm(pairs, out)
             zones.glrlm(grid, links, step, own if in_order else links, histogram, sizes, out[_GLRLM:])
             neighbours.join(parents, links, step)
-        zones.glszm(grid, own, parents, histogram, sizes, rows[part, 0][_GLSZM:])
-        ngtdm.ngtdm(grid, own, steps, bins, sizes, rows[part, 0][_NGTDM:])
+        out = rows[part * len(steps)]
+        zones.glszm(grid, own, parents, histogram, sizes, out[_GLSZM:])
+        ngtdm.ngtdm(grid, own, steps, bins, sizes, out[_NGTDM:])
         for position in own:
             grid[position] = 0
     return rows
@@ -121,15 +125,9 @@ def wavelet_rows(
 ) -> Floats:
     """Return the statistics of each band of a flat `image` with `width` pixels a row."""
     rows = np.zeros((len(noise), BANDS * PER_BAND))
-    levels = np.empty(len(positions), np.uint16)
+    levels = np.zeros(len(positions), np.uint16)
     for part in range(len(noise)):
         bands = wavelet_bands(image, positions[bounds[part] : bounds[part + 1]], width, filters)
         for band in range(BANDS):
             band_statistics(bands[band], bins, noise[part], levels, rows[part][band * PER_BAND :])
     return rows
-
-
-@entry_point
-def count_pieces(grid: Levels, positions: Indices, steps: Integers) -> int:
-    """Return the number of connected pieces of a region that is 1 in `grid`."""
-    return neighbours.count_zones(grid, positions, steps)

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numba.core.caching import FunctionCache
-from numba.core.runtime import rtsys
+from numba.core.runtime.nrt import rtsys
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
@@ -25,8 +25,8 @@ _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wra
 
 
 def kernel(function: Function) -> Function:
-    """Compile a function that other kernels call."""
-    return cast(Function, numba.njit(**_OPTIONS)(function))
+    """Compile a function that other kernels call. Python cannot call it."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
 def entry_point(function: Function) -> Function:
@@ -41,8 +41,8 @@ def entry_point(function: Function) -> Function:
         compiled: Any = numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:
         _warn_uncached()
-        return kernel(function)
-    compiled._cache = _QuickCache(function)
+        return cast(Function, numba.njit(**_OPTIONS)(function))
+    compiled._cache = _QuickCache(function)  # type: ignore[no-untyped-call]
     return cast(Function, compiled)
 
 
@@ -56,7 +56,7 @@ class _QuickCache(FunctionCache):
         # numba holds its compiler lock here, so no other thread sees the stand-in.
         target_context.refresh = lambda: rtsys.initialize(target_context)
         try:
-            return super().load_overload(sig, target_context)
+            return super().load_overload(sig, target_context)  # type: ignore[no-untyped-call]
         finally:
             del target_context.refresh
 

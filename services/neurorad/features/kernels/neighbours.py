@@ -6,11 +6,13 @@ cost little once they are listed. The loops avoid branches, which noise makes un
 
 import numpy as np
 
-from neurorad.features.kernels.jit import Counts, Indices, Integers, Levels, kernel
+from neurorad.features.kernels.jit import Counts, Indices, Integers, Levels, entry_point, kernel
 
 
 @kernel
-def scan(grid: Levels, positions: Indices, levels: Levels, step: int, pairs: Counts, room: Indices) -> Indices:
+def scan(
+    grid: Levels, positions: Indices, levels: Levels, step: int, pairs: Counts, room: Indices
+) -> Indices:
     """Count each voxel's level against its neighbour's in `pairs`, and return the links, kept in `room`."""
     ahead, cells, side = grid[step:], pairs.ravel(), np.uint64(len(pairs))
     links = np.uint64(0)
@@ -52,12 +54,14 @@ def join(parents: Indices, links: Indices, step: int) -> None:
         parents[one] = parents[other] = parents[link] = ahead[link] = first
 
 
-@kernel
+@entry_point
 def count_zones(grid: Levels, positions: Indices, steps: Integers) -> int:
     """Return the number of connected pieces of a region whose levels are all 1."""
     parents = separate_zones(len(grid), positions)
     pairs, room = np.zeros((2, 2), np.int32), np.empty(len(positions), np.uint32)
-    levels = np.ones(len(positions), np.uint16)
+    levels = np.zeros(len(positions), np.uint16)
+    for voxel in range(len(levels)):
+        levels[voxel] = 1
     for step in steps:
         join(parents, scan(grid, positions, levels, step, pairs, room), step)
     zones = 0

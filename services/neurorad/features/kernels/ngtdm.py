@@ -11,7 +11,9 @@ _ONE_VOXEL = 2**16
 
 
 @kernel
-def ngtdm(grid: Levels, positions: Indices, steps: Integers, bins: int, triples: Indices, out: Floats) -> None:
+def ngtdm(
+    grid: Levels, positions: Indices, steps: Integers, bins: int, triples: Indices, out: Floats
+) -> None:
     """Write the tone-difference family, over the pixels that have a neighbour in the region.
 
     Where IBSI puts 1e6 or 0 for a division by zero, the value is undefined here. `triples` is room

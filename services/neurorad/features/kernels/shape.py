@@ -84,13 +84,13 @@ def _outline(
     """Return the area inside the outline and its length, from the four corners of each pixel."""
     convex = concave = along_row = along_column = 0
     for position in positions:
-        around = 0
+        around = np.int64(0)
         for step in (1, width - 1, width, width + 1):
             around += np.int64(grid[np.uint64(position - step)] + grid[np.uint64(position + step)])
         if around == 8:
             continue
         for down, across in ((-width, -1), (-width, 1), (width, -1), (width, 1)):
-            beside, beyond = np.int64(grid[position + across]), np.int64(grid[position + down])
+            beside, beyond = grid[position + across], grid[position + down]
             open_corner = 1 - grid[position + down + across]
             convex += (1 - beside) * (1 - beyond)
             concave += beside * beyond * open_corner

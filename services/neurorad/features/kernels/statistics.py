@@ -88,7 +88,9 @@ def entropy(counts: Floats, total: float) -> float:
 def percentile(values: Floats, percent: float, is_sorted: bool) -> float:
     """Return a whole percentile, linear between ranks as NumPy's is. This reorders unsorted `values`."""
     rank, remainder = divmod(int(percent) * (len(values) - 1), 100)
-    return _select(values, rank, remainder, is_sorted)
+    if is_sorted:
+        return _between(values[rank], values[rank + (remainder > 0)], remainder)
+    return _select(values, rank, remainder)
 
 
 @kernel
@@ -106,21 +108,19 @@ def binned_median(values: Floats, levels: Levels, histogram: Floats) -> float:
     for index in range(len(values)):
         values[kept] = values[index]
         kept += np.uint64((levels[index] >= first) & (levels[index] <= last))
-    return _select(values[:kept], rank - skipped, remainder, np.bool_(False))
+    return _select(values[:kept], rank - skipped, remainder)
 
 
 @kernel
-def _select(values: Floats, rank: int, remainder: int, is_sorted: bool) -> float:
+def _select(values: Floats, rank: int, remainder: int) -> float:
     """Return the value `remainder` hundredths of the way from `rank` to the next."""
     start, stop = 0, len(values)
     above = np.inf  # the lowest value from `stop` on
-    if is_sorted and remainder:
-        above = values[rank + 1]
     ties_left = False
     pivot = 0.0
     seed = 1
     # Quickselect. The partition has no branch, which makes it several times faster on noisy values.
-    while stop - start > 1 and not is_sorted:
+    while stop - start > 1:
         if not ties_left:
             seed = (seed * 48271) & 0x7FFFFFFF
             pivot = values[start + ((seed * (stop - start)) >> 31)]
@@ -130,7 +130,7 @@ def _select(values: Floats, rank: int, remainder: int, is_sorted: bool) -> float
             span[index] = span[lower]
             span[lower] = value
             lower += np.uint64((not value > pivot) if ties_left else value < pivot)
-        split = start + np.int64(lower)
+        split = start + int(np.int64(lower))
         if ties_left and rank < split:
             if rank + 1 < split:
                 return pivot
@@ -143,5 +143,9 @@ def _select(values: Floats, rank: int, remainder: int, is_sorted: bool) -> float
             stop, above = split, pivot
         else:
             start = split
-    below: float = values[rank]
-    return below + (above - below) * remainder / 100 if remainder else below
+    return _between(values[rank], above, remainder)
+
+
+@kernel
+def _between(below: float, above: float, hundredths: int) -> float:
+    return below + (above - below) * hundredths / 100 if hundredths else below

@@ -51,26 +51,28 @@ def _describe(grid: Levels, listed: Indices, histogram: Integers, sizes: Indices
         largest = size if size > largest else largest
 
     by_size = np.zeros(largest + 1, np.int64)
-    small, whole = np.zeros(len(histogram)), np.zeros((len(histogram), 3), np.int64)
+    levels = len(histogram)
+    small, large = np.zeros(levels), np.zeros(levels, np.int64)
+    groups, covered = np.zeros(levels, np.int64), np.zeros(levels, np.int64)
     for start in starts[:found]:
         level, size = grid[start], sizes[start]
-        square = np.int64(size) * np.int64(size)
+        area = np.int64(size) * np.int64(size)
         by_size[size] += 1
-        small[level] += 1 / square
-        whole[level, 0] += 1
-        whole[level, 1] += size
-        whole[level, 2] += square
+        small[level] += 1 / area
+        groups[level] += 1
+        covered[level] += size
+        large[level] += area
 
     for slot in range(COUNT):
         out[slot] = 0
     total = voxels = 0.0
-    for level in range(1, len(histogram)):
-        alone = histogram[level] - whole[level, 1]
+    for level in range(1, levels):
+        alone = histogram[level] - covered[level]
         by_size[1] += alone
         count, short, long = (
-            float(whole[level, 0] + alone),
+            float(groups[level] + alone),
             small[level] + alone,
-            float(whole[level, 2] + alone),
+            float(large[level] + alone),
         )
         total += count
         voxels += histogram[level]
@@ -84,7 +86,7 @@ def _describe(grid: Levels, listed: Indices, histogram: Integers, sizes: Indices
         out[6] += long / square
         out[7] += long * square
         out[8] += count * count
-    squared_counts = 0
+    squared_counts = np.int64(0)
     for at_size in by_size:
         squared_counts += at_size * at_size
     out[9] = squared_counts
