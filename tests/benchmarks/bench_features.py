@@ -29,8 +29,8 @@ TOLERANCE = 1e-3  # a value within 1e-4 of a bin's edge, or a pixel without neig
 SHARED = {feature.name: feature.pyradiomics for feature in names.RADIOMIC if feature.pyradiomics}
 # Pictologics merges the directions of co-occurrences and runs, so those are timed but not compared.
 UNMERGED = {feature.name: feature.ibsi_id for feature in (*names.FIRST_ORDER, *names.GLSZM, *names.NGTDM)}
-# Timed but not compared: pyradix traces another outline and divides covariances by N - 1, and Pictologics'
-# percentiles are the nearest rank.
+# Timed but not compared: pyradix has other estimators of the outline and the axes, and Pictologics of
+# percentiles.
 DEFINED_OTHERWISE = {
     "pyradix": [
         f"shape_{name}"

@@ -27,10 +27,14 @@ def glcm(pairs: Counts, out: Floats) -> None:
         return
 
     joint_entropy = 0.0
+    logs = np.zeros(64)  # most cells hold one of a few small counts
     for i in range(1, size):
         for j in range(i, size):
-            cell = float(pairs[i, j] + pairs[j, i])
-            if cell > 0:
+            count = pairs[i, j] + pairs[j, i]
+            if count > 0:
+                cell, slot = float(count), count if count < len(logs) else 0
+                if slot == 0 or logs[slot] == 0:
+                    logs[slot] = log2(cell / total)
                 both = cell if i == j else 2 * cell  # with its mirror image across the diagonal
                 by_level[i] += both / 2
                 by_level[j] += both / 2
@@ -39,7 +43,7 @@ def glcm(pairs: Counts, out: Floats) -> None:
                 largest = cell if cell > largest else largest
                 squares += both * cell
                 products += both * i * j
-                joint_entropy -= both * log2(cell / total)
+                joint_entropy -= both * logs[slot]
     joint_entropy /= total
 
     mean = dissimilarity = 0.0

@@ -6,8 +6,9 @@ from neurorad.features.kernels.jit import Floats, Indices, Integers, Levels, ker
 
 COUNT = 5
 
-# Added to each level, so that one sum gives the neighbours' number in its high half and levels in its low.
-_ONE_VOXEL = 2**16
+# With this added to each level, one sum holds the neighbours' number in its high bits and their levels below.
+_LEVEL_BITS = 16
+_ONE_VOXEL = 2**_LEVEL_BITS
 
 
 @kernel
@@ -25,17 +26,18 @@ def ngtdm(
         triples[cell + 1] = before + own + after + ((before > 0) + (own > 0) + (after > 0)) * _ONE_VOXEL
 
     counts, differences = np.zeros(bins + 1), np.zeros(bins + 1)
-    total = 0.0
+    row, layer = steps[2], steps[8] if len(steps) > 8 else 0
     for position in positions:
         level = grid[position]
-        packed = np.int64(triples[position]) - level - _ONE_VOXEL
-        for direction in range(2, len(steps), 3):  # the steps that stay in the column
-            step = steps[direction]
-            packed += np.int64(triples[np.uint64(position - step)] + triples[np.uint64(position + step)])
+        packed = _square(triples, np.int64(position), row) - level - _ONE_VOXEL
+        if layer:
+            packed += _square(triples, position - layer, row) + _square(triples, position + layer, row)
         if packed:
             counts[level] += 1
-            differences[level] += abs(level - (packed & (_ONE_VOXEL - 1)) / (packed // _ONE_VOXEL))
-            total += 1
+            differences[level] += abs(level - (packed & (_ONE_VOXEL - 1)) / (packed >> _LEVEL_BITS))
+    total = 0.0
+    for count in counts:
+        total += count
 
     # Counts stand in for probabilities until the end, so that a denominator of zero is exactly zero.
     present = difference = weighted = spread = imbalance = complexity = strength = 0.0
@@ -58,3 +60,10 @@ def ngtdm(
     out[2] = weighted / imbalance
     out[3] = complexity / total
     out[4] = strength / (total * difference)
+
+
+@kernel
+def _square(triples: Indices, centre: np.int64, row: int) -> np.int64:
+    """Return the sum over the nine cells round `centre` in its slice."""
+    above, below = triples[np.uint64(centre - row)], triples[np.uint64(centre + row)]
+    return np.int64(above + triples[np.uint64(centre)] + below)
