@@ -24,7 +24,7 @@ from tests.benchmarks.timing import median_ms, print_table, side_by_side_ms
 # The kernels were tuned on other scans.
 SCANS = {"Small lesions": "small-lesions/tabriz-110218", "Large lesion": "glioma/TCGA_HT_7616"}
 ROUNDS = 7
-TOLERANCE = 1e-3  # a value within 1e-4 of a bin's edge, or a pixel without neighbours, moves the fourth digit
+TOLERANCE = 1e-3  # wide enough for a few values that lie within 1e-4 of a bin's edge
 
 SHARED = {feature.name: feature.pyradiomics for feature in names.RADIOMIC if feature.pyradiomics}
 # Pictologics merges the directions of co-occurrences and runs, so those are timed but not compared.

@@ -22,11 +22,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # NumPy's error model turns 0 / 0 into NaN, which is how a kernel says "undefined".
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_INNER: dict[str, Any] = {"no_cpython_wrapper": True}  # less to compile
 
 
 def kernel(function: Function) -> Function:
     """Compile a function that other kernels call. Python cannot call it."""
-    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    return cast(Function, numba.njit(**_OPTIONS | _INNER)(function))
 
 
 def entry_point(function: Function) -> Function:
