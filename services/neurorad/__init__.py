@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from neurorad.core.volume import Mask, Volume
     from neurorad.formats.images import read
     from neurorad.model import Model, load_model
-    from neurorad.radiomics import extract_features
+    from neurorad.radiomics import extract_features, extract_rows
 
 __all__ = [
     "Client",
@@ -21,6 +21,7 @@ __all__ = [
     "Result",
     "Volume",
     "extract_features",
+    "extract_rows",
     "load_model",
     "read",
 ]
@@ -35,6 +36,7 @@ _MODULES = {
     "Result": "core.result",
     "Volume": "core.volume",
     "extract_features": "radiomics",
+    "extract_rows": "radiomics",
     "load_model": "model",
     "read": "formats.images",
 }
