@@ -61,6 +61,22 @@ def test_how_a_scan_is_stored_changes_neither_mask_nor_risk(model, scan, copy, t
         assert result.mask.to_nifti().affine == pytest.approx(source.affine, abs=1e-4)
 
 
+def test_blank_slices_change_no_feature(model, synthetic):
+    image, mask = (part.to_nifti() for part in synthetic)
+    padded = (
+        nib.Nifti1Image(np.pad(one.dataobj, [(0, 0), (0, 0), (7, 2)]), one.affine) for one in (image, mask)
+    )
+    features, expected = model.predict(*padded).features, model.predict(image, mask).features
+    for name in (
+        "location_z_mean",
+        "location_z_min",
+        "location_slice_fraction",
+        "glszm_salgle",
+        "shape_area",
+    ):
+        assert features[name] == pytest.approx(expected[name], rel=1e-4)
+
+
 def test_contributions_and_baseline_sum_to_the_logit(scan):
     result = scan[1]
     assert len(result.features) == 121

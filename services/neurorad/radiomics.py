@@ -6,7 +6,7 @@ waits for them.
 
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -63,6 +63,9 @@ def extract_rows(image: ImageSource, mask: ImageSource, per: str = "lesion", **s
 
     Lesions are the pieces of the non-zero voxels that share no face, edge or corner, whatever their labels.
     """
+    known = [field.name for field in fields(Settings)]
+    if unknown := [name for name in settings if name not in known]:
+        raise InputError(f"There is no setting {unknown[0]!r}; the settings are {', '.join(known)}.")
     chosen = Settings(**settings)
     check_split(per)
     volume = read(image)

@@ -84,7 +84,9 @@ def network_rows(name, network, settings, device):
             open_session(model, Runtime(device, gpu_memory_mb=16384), **options), settings
         )
         assert np.abs(served(study) - eager()).max() < 0.05, f"{name}, {variant}, disagrees with PyTorch"
-        rate = count * run(lambda served=served: served(study), studies, CALLERS)[0]
+        # ONNX Runtime allows a session with CUDA graphs only one thread.
+        callers = 1 if "enable_cuda_graph" in options else CALLERS
+        rate = count * run(lambda served=served: served(study), studies, callers)[0]
         yield [f"{name}, {variant}", rate, f"{rate / baseline:.1f} x"]
 
 
@@ -113,9 +115,10 @@ def run(work, times, callers):
         return 1000 * (time.perf_counter() - start), answer
 
     with ThreadPoolExecutor(callers) as pool:
-        list(pool.map(timed, range(min(times, callers))))
+        each = pool.map if callers > 1 else map
+        list(each(timed, range(min(times, callers))))
         start = time.perf_counter()
-        calls = list(pool.map(timed, range(times)))
+        calls = list(each(timed, range(times)))
         return times / (time.perf_counter() - start), calls
 
 

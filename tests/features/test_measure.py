@@ -17,7 +17,7 @@ from neurorad.features.names import FEATURE_NAMES, LOCATION_NAMES, RADIOMIC_NAME
 from tests.features.cases import features_of
 
 seeds = st.integers(0, 2**32)
-spacings = st.sampled_from([(5, 1, 1), (1, 1, 1), (1, 0.5, 0.5), (3.3, 0.43, 0.9), (2, 2.5, 1.7)])
+spacings = st.sampled_from([(5, 1, 1), (1, 1, 1), (1, 0.5, 0.5), (3.25, 0.43, 0.9), (2, 2.5, 1.7)])
 
 
 def scan_and_mask(lesion, spacing_mm=(5, 1, 1), image=None, centre_mm=(0, 0, 0)):
@@ -25,7 +25,7 @@ def scan_and_mask(lesion, spacing_mm=(5, 1, 1), image=None, centre_mm=(0, 0, 0))
     affine = np.array([[0, 0, -columns, 0], [0, -rows, 0, 0], [slices, 0, 0, 0], [0, 0, 0, 1]], float)
     geometry = Geometry(lesion.shape, affine)
     image = np.random.default_rng(0).uniform(1, 2, lesion.shape) if image is None else image
-    head = Head((0, 0, 0), (1, 1, 1), centre_mm)
+    head = Head((0, 0, 0), ((len(lesion) - 0.5) * slices, 1, 1), centre_mm)
     scan = Scan(Volume(image.astype(np.float32), geometry), head, geometry)
     return scan, Mask(lesion, geometry, MaskOrigin.DRAWN)
 
@@ -41,7 +41,8 @@ def test_location_volume_and_count_by_hand():
     result = measured(lesion, centre_mm=(25, 20, 19))
     assert (result.volume_ml, result.count) == (pytest.approx(0.2), 2)
     assert tuple(result.features) == FEATURE_NAMES
-    expected = [2, 2 / 11, 0.4, 0.2, 2, 6, 27 - 19, 16.5 - 20, 40, 20, 30]
+    # The top slice, 10, is z = 31 of the 32 in 160 mm.
+    expected = [2, 2 / 32, 25 / 31, 2 / 31, 23, 27, 27 - 19, 16.5 - 20, 40, 20, 30]
     assert [result.features[name] for name in LOCATION_NAMES] == pytest.approx(expected)
 
 
@@ -52,9 +53,9 @@ def test_an_empty_mask_has_every_name_and_only_its_totals():
     assert defined == {"location_n_slices": 0, "location_slice_fraction": 0, "location_area_total": 0}
 
 
-def test_a_single_slice_has_no_relative_height():
+def test_a_single_slice_is_the_top_one():
     features = measured(np.ones((1, 4, 4), bool)).features
-    assert (features["location_z_mean"], features["location_z_min"]) == (None, 0)
+    assert (features["location_z_mean"], features["location_z_min"]) == (1, 31)
 
 
 @given(seeds)

@@ -6,7 +6,7 @@ import neurorad
 from neurorad.core.bundle import ModelStore
 from neurorad.core.errors import AbandonedError, UnavailableError
 from neurorad.core.manifest import SegmenterSettings
-from neurorad.core.onnx import CUDA, Runtime
+from neurorad.core.onnx import CUDA, Runtime, open_session
 from neurorad.core.progress import Progress
 from neurorad.core.study import Study
 from neurorad.preprocessing.prepare import prepare, preprocess
@@ -39,6 +39,17 @@ def test_cuda_is_used_or_refused_when_asked_for_and_never_replaced():
     else:
         with pytest.raises(UnavailableError, match="CUDA was asked for"):
             warm_up(bundle, Runtime("cuda"))
+
+
+def test_a_misspelt_device_is_refused_and_not_taken_for_the_cpu():
+    with pytest.raises(neurorad.InputError, match="auto, cpu or cuda"):
+        neurorad.load_model(device="gpu")
+
+
+def test_a_driver_without_cudas_libraries_prints_nothing_to_standard_output(monkeypatch, capfd):
+    monkeypatch.setattr("neurorad.core.onnx._has_gpu", lambda: True)
+    open_session(neurorad.load_model().bundle.read("segmenter.onnx"), Runtime("auto"))
+    assert capfd.readouterr().out == ""
 
 
 def test_an_abandoned_study_stops_before_its_next_slice(synthetic):

@@ -3,13 +3,14 @@
 import csv
 import json
 import logging
+import shutil
 
 import nibabel as nib
 import numpy as np
 import pytest
 
 import neurorad
-from neurorad.training.recipe import Recipe
+from neurorad.training.recipe import Recipe, load_recipe
 from neurorad.training.run import train
 
 ABOUT = dict.fromkeys(("description", "population", "data", "licence"), "Synthetic <b>balls</b>.") | {
@@ -111,6 +112,36 @@ def test_a_stopped_run_resumes_to_the_same_weights(run, tmp_path, caplog):
     resumed, _ = train(recipe, [run / "cohort.csv"], tmp_path)
     assert "Resuming after step 60." in caplog.messages
     assert resumed.manifest.files == neurorad.load_model(run).bundle.manifest.files
+
+
+def test_a_reused_segmenter_brings_its_split_and_is_never_scored_on_its_own_patients(run, tmp_path):
+    recipe = Recipe(**ABOUT, segmenter=str(run), classifier=CLASSIFIER)
+    _, patients = train(recipe, [run / "cohort.csv"], tmp_path / "known", seed=5)
+    assert {one.case.id: one.part for one in patients} == {
+        id_: row["split"] for id_, row in predictions(run).items()
+    }
+    assert all(one.seen_by_segmenter == (one.part != "test") for one in patients)
+
+    stranger = shutil.copytree(run / "model", tmp_path / "stranger")
+    bundle, _ = train(
+        recipe.model_copy(update={"segmenter": str(stranger)}), [run / "cohort.csv"], tmp_path / "unknown"
+    )
+    assert bundle.manifest.classifier.origins == ("drawn",)
+
+
+def test_a_shipped_recipe_on_other_patients_claims_nothing_of_its_own_data_and_a_rerun_keeps_the_split(
+    run, tmp_path
+):
+    shipped = load_recipe("glioma-grade")
+    quick = shipped.classifier.model_copy(update={"outcome_column": "ill", "epochs": 2, "repeats": 1})
+    recipe = shipped.model_copy(update={"classifier": quick})
+    bundle, patients = train(recipe, [run / "cohort.csv"], tmp_path, skip_test=True)
+    assert (bundle.name, "TCGA" in (bundle.folder / "MODEL_CARD.md").read_text()) == ("custom", False)
+    assert not any(one.seen_by_segmenter or one.part == "test" for one in patients)
+    before = {id_: row["split"] for id_, row in predictions(tmp_path).items()}
+    train(recipe, [run / "cohort.csv"], tmp_path, seed=1, skip_test=True)
+    assert {id_: row["split"] for id_, row in predictions(tmp_path).items()} == before
+    assert list(before.values()).count("test") == 10
 
 
 @pytest.mark.parametrize(

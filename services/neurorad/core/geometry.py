@@ -14,6 +14,8 @@ from neurorad.core.limits import MAX_VOXELS
 Scalar = TypeVar("Scalar", bound=np.generic)
 Triple = tuple[float, float, float]
 
+TOUCHING = np.ones((3, 3, 3), np.bool_)  # voxels that share a face, edge or corner are one lesion
+
 # Columns are the axial frame's axes in RAS: foot to head, front to back, the patient's right to left.
 _AXIAL = np.array([[0.0, 0.0, -1.0], [0.0, -1.0, 0.0], [1.0, 0.0, 0.0]])
 

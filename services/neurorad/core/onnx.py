@@ -1,13 +1,15 @@
 """ONNX Runtime sessions, on the device asked for or not at all."""
 
 import os
+import sys
+from contextlib import nullcontext, redirect_stdout
 from ctypes import CDLL
 from dataclasses import dataclass
 from importlib import import_module
 from types import ModuleType
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, get_args
 
-from neurorad.core.errors import UnavailableError
+from neurorad.core.errors import InputError, UnavailableError
 from neurorad.core.machine import available_cores
 
 if TYPE_CHECKING:
@@ -25,6 +27,10 @@ class Runtime:
     threads: int = 0  # 0 is one for each core that this process may use
     gpu_memory_mb: int = 4096  # for each loaded model's working memory
 
+    def __post_init__(self) -> None:
+        if self.device not in get_args(Device):
+            raise InputError(f"There is no device {self.device!r}; use auto, cpu or cuda.")
+
     @property
     def tries_gpu(self) -> bool:
         return self.device == "cuda" or (self.device == "auto" and _has_gpu())
@@ -39,11 +45,14 @@ def open_session(model: bytes, runtime: Runtime, **cuda_options: int) -> "Infere
     options.add_session_config_entry("session.force_spinning_stop", "1")
     providers: list[object] = [CPU]
     if runtime.device != "cpu" and _has_gpu():
-        onnxruntime.preload_dlls()
         # By default the arena doubles as it grows, and reaches the cap with half of it unused.
         memory = {"gpu_mem_limit": runtime.gpu_memory_mb * 2**20, "arena_extend_strategy": "kSameAsRequested"}
         providers.insert(0, (CUDA, memory | cuda_options))
-    session: InferenceSession = onnxruntime.InferenceSession(model, options, providers=providers)
+    # ONNX Runtime prints what it could not load, and standard output may be a program's JSON.
+    with redirect_stdout(sys.stderr) if len(providers) > 1 else nullcontext():
+        if len(providers) > 1:
+            onnxruntime.preload_dlls()
+        session: InferenceSession = onnxruntime.InferenceSession(model, options, providers=providers)
     session.disable_fallback()
     if runtime.device == "cuda" and session.get_providers()[0] != CUDA:
         raise UnavailableError(

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from neurorad.core.geometry import TOUCHING
 from neurorad.core.volume import Mask
 
 
@@ -39,6 +40,6 @@ def overlap(predicted: Mask, reference: Mask) -> Overlap:
 
 def _touching(voxels: NDArray[np.bool_], other: NDArray[np.bool_]) -> tuple[float, int]:
     """Return the share of lesions that overlap `other`, and the number of voxels in the rest."""
-    labels, count = ndimage.label(voxels, np.ones((3, 3, 3), np.bool_))
+    labels, count = ndimage.label(voxels, TOUCHING)
     touched = np.unique(labels[voxels & other])
     return len(touched) / count if count else 1.0, int(np.count_nonzero(~np.isin(labels[voxels], touched)))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import prod
+from math import floor, prod
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,7 +11,8 @@ from neurorad.core.errors import LimitError
 from neurorad.core.geometry import Triple
 from neurorad.core.limits import MAX_VOXELS
 from neurorad.core.resample import Axis, axes_of, resample
-from neurorad.core.volume import Mask, Volume
+from neurorad.core.scan import Scan
+from neurorad.core.volume import Mask
 from neurorad.features.region import Box
 
 # A voxel that is exactly half lesion is lesion, however its float32 weights were rounded.
@@ -25,19 +26,22 @@ class Patch:
     image: NDArray[np.float32]  # (slice, row, column)
     mask: NDArray[np.bool_]
     axes: Sequence[Axis]
-    first_slice: int  # of the whole grid
-    grid_slices: int
 
 
-def lesion_patch(image: Volume, mask: Mask, box: Box, spacing_mm: Triple, margin: int) -> Patch:
-    """Return the lesion in `box`, and `margin` pixels round it, on a grid centred on the scan.
+def lesion_patch(scan: Scan, mask: Mask, box: Box, spacing_mm: Triple, margin: int) -> Patch:
+    """Return the lesion in `box`, and `margin` pixels round it, on the feature grid.
 
-    The values are those of resampling the whole scan. Slices thicker than the grid's are repeated, since
-    blending them would invent tissue. If no voxel of the grid is half lesion, each lesion voxel marks
-    the nearest one instead, so the mask is never empty.
+    The grid is centred on the scan in plane. Its slices are laid off from the top of the head, so that blank
+    slices change nothing; thin slices are grouped from the lowest one, as a thick reformat groups them.
+    The values are those of resampling the whole scan.
+    Slices thicker than the grid's are repeated, since blending them would invent tissue. If no voxel of
+    the grid is half lesion, each lesion voxel marks the nearest one instead, so the mask is never empty.
     """
-    native = axes_of(image.geometry)
-    grid = [axis.respaced(step_mm) for axis, step_mm in zip(native, spacing_mm, strict=True)]
+    native = axes_of(scan.image.geometry)
+    thin = native[0].step_mm <= spacing_mm[0] / 2
+    boundary_mm = -native[0].step_mm / 2 if thin else scan.head.high_mm[0]
+    grid = [_slices_through(boundary_mm, native[0], spacing_mm[0])]
+    grid += [native[axis].respaced(spacing_mm[axis]) for axis in (1, 2)]
     spans = list(map(_reached, box, native, grid, (0, margin, margin)))
     for axis in (1, 2):
         if spans[axis].start == 0 or spans[axis].stop == grid[axis].count:
@@ -48,7 +52,7 @@ def lesion_patch(image: Volume, mask: Mask, box: Box, spacing_mm: Triple, margin
 
     source = tuple(map(_reached, spans, grid, native))
     old = list(map(_part, native, source))
-    voxels, inside = image.voxels[source], mask.voxels[source]
+    voxels, inside = scan.image.voxels[source], mask.voxels[source]
     if native[0].step_mm > grid[0].step_mm:
         nearest = _nearest(old[0], new[0].positions_mm)
         voxels, inside, old[0] = voxels[nearest], inside[nearest], new[0]
@@ -57,7 +61,17 @@ def lesion_patch(image: Volume, mask: Mask, box: Box, spacing_mm: Triple, margin
     if not lesion.any():
         found = zip(new, native, box, np.nonzero(mask.voxels[box]), strict=True)
         lesion[tuple(_nearest(to, of.positions_mm[span][index]) for to, of, span, index in found)] = True
-    return Patch(resample(voxels, old, new), lesion, new, spans[0].start, grid[0].count)
+    return Patch(resample(voxels, old, new), lesion, new)
+
+
+def _slices_through(boundary_mm: float, native: Axis, step_mm: float) -> Axis:
+    """Return slices with a boundary at `boundary_mm`: all whose middle is inside the scan, or else one."""
+    foot_mm, middle_mm = native.start_mm - native.step_mm / 2, boundary_mm + step_mm / 2
+    first = floor((foot_mm - middle_mm) / step_mm + 1e-6) + 1
+    last = floor((foot_mm + native.count * native.step_mm - middle_mm) / step_mm - 1e-6)
+    if last < first:
+        return native.respaced(step_mm)
+    return Axis(last - first + 1, step_mm, middle_mm + first * step_mm)
 
 
 def _nearest(axis: Axis, positions_mm: ArrayLike) -> NDArray[np.intp]:

@@ -2,9 +2,12 @@
 
 import numpy as np
 
-from neurorad.core.geometry import Triple
+from neurorad.core.scan import Head
 from neurorad.features.grid import Patch
 from neurorad.features.names import LOCATION_NAMES
+
+# The paper counts a scan's own slices, which would let the field of view move the risk.
+_HEIGHT_MM = 160.0
 
 NO_LOCATION: dict[str, float | None] = dict.fromkeys(LOCATION_NAMES) | {
     "location_n_slices": 0.0,
@@ -13,30 +16,31 @@ NO_LOCATION: dict[str, float | None] = dict.fromkeys(LOCATION_NAMES) | {
 }
 
 
-def location_features(patch: Patch, centre_mm: Triple) -> dict[str, float | None]:
+def location_features(patch: Patch, head: Head) -> dict[str, float | None]:
     """Return the 11 location features of a patch that holds lesion.
 
-    Slice z counts from 0 at the foot of a grid of Z. The mean and deviation are of z / (Z - 1), so None
-    for a grid of one slice. Centroids are the mean of the slices' own, in mm from `centre_mm`, with DICOM's
-    signs: x towards the patient's left and y towards the back.
+    Slice z counts upwards through the Z slices of the head's top 160 mm, and is negative below them.
+    Centroids are the mean of the slices' own, in mm from the head's centre, with DICOM's signs: x towards
+    the patient's left and y towards the back.
     """
-    _, rows, columns = patch.axes
+    slices, rows, columns = patch.axes
     occupied = np.flatnonzero(patch.mask.any(axis=(1, 2)))
     by_row, by_column = (np.count_nonzero(patch.mask[occupied], axis) for axis in (2, 1))
     pixels = by_row.sum(axis=1)
     areas_mm2 = pixels * (rows.step_mm * columns.step_mm)
-    z = patch.first_slice + occupied
+    count = max(2, round(_HEIGHT_MM / slices.step_mm))
+    z = count - 0.5 - (head.high_mm[0] - slices.positions_mm[occupied]) / slices.step_mm
     features = {
         "n_slices": len(z),
-        "slice_fraction": len(z) / patch.grid_slices,
+        "slice_fraction": len(z) / count,
+        "z_mean": z.mean() / (count - 1),
+        "z_std": z.std() / (count - 1),
         "z_min": z[0],
         "z_max": z[-1],
-        "centroid_x": np.mean((by_column * columns.positions_mm).sum(axis=1) / pixels) - centre_mm[2],
-        "centroid_y": np.mean((by_row * rows.positions_mm).sum(axis=1) / pixels) - centre_mm[1],
+        "centroid_x": np.mean((by_column * columns.positions_mm).sum(axis=1) / pixels) - head.centre_mm[2],
+        "centroid_y": np.mean((by_row * rows.positions_mm).sum(axis=1) / pixels) - head.centre_mm[1],
         "area_total": areas_mm2.sum(),
         "area_mean": areas_mm2.mean(),
         "area_max": areas_mm2.max(),
     }
-    if top := patch.grid_slices - 1:
-        features |= {"z_mean": z.mean() / top, "z_std": z.std() / top}
     return NO_LOCATION | {f"location_{name}": float(value) for name, value in features.items()}

@@ -25,9 +25,9 @@ def measure(scan: Scan, mask: Mask, settings: FeatureSettings) -> Measurements:
     if box is None:
         return Measurements(0.0, 0, dict.fromkeys(RADIOMIC_NAMES) | NO_LOCATION)
     radiomic = Settings(settings.aggregation, settings.bins)
-    patch = lesion_patch(scan.image, mask, box, settings.spacing_mm, margin_pixels(radiomic.wavelet))
+    patch = lesion_patch(scan, mask, box, settings.spacing_mm, margin_pixels(radiomic.wavelet))
     features = describe(patch.image, Region.of(patch.mask), settings.spacing_mm, radiomic).features
-    features |= location_features(patch, scan.head.centre_mm)
+    features |= location_features(patch, scan.head)
     return Measurements(mask.volume_ml, count_lesions(mask.voxels[box]), features)
 
 

@@ -157,7 +157,7 @@ WAVELET = tuple(
 
 LOCATION = (
     Feature("location_n_slices", "slices that hold lesion"),
-    Feature("location_slice_fraction", "their share of all slices"),
+    Feature("location_slice_fraction", "their number over Z, the slices in the head's top 160 mm"),
     Feature("location_z_mean", "mean of z / (Z - 1) over those slices"),
     Feature("location_z_std", "standard deviation of z / (Z - 1) over them"),
     Feature("location_z_min", "lowest such z"),

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from neurorad.core.geometry import TOUCHING
 from neurorad.features.kernels.neighbours import count_zones
 
 Box = tuple[slice, slice, slice]
@@ -85,7 +86,7 @@ def lesions(region: Region) -> list[Region]:
     """Return each piece that shares no face, edge or corner with another, the largest first."""
     from scipy import ndimage
 
-    labels, _ = ndimage.label(region.inside, np.ones((3, 3, 3), np.bool_))
+    labels, _ = ndimage.label(region.inside, TOUCHING)
     pieces = []
     for label, box in enumerate(ndimage.find_objects(labels), 1):
         slices, rows, columns = (

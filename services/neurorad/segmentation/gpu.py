@@ -2,6 +2,7 @@
 
 import logging
 import re
+from itertools import count
 from math import ceil, lcm
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +23,9 @@ _WAIT_S = 0.002
 _CANVAS = 256  # pixels a side, which hold an adult's head at 1 mm
 _CANVAS_STEP = 64
 # ONNX Runtime has no error class for it; these are the words of its arena, of CUDA and of CUDA's libraries.
-_OUT_OF_MEMORY = re.compile("Available memory of|Failed to allocate memory|out of memory|ALLOC_FAILED")
+_OUT_OF_MEMORY = re.compile(
+    "Available memory of|Failed to allocate memory|out of memory|ALLOC(ATION)?_FAILED"
+)
 _log = logging.getLogger(__name__)
 
 
@@ -53,19 +56,22 @@ class GpuNetwork:
 class FixedBatches:
     """Runs slices in a few batch sizes, through buffers that stay on the device. For one thread at a time.
 
-    When memory runs out, the size that failed is given up for good and the work goes on in smaller batches.
+    When memory runs out, that size is given up for slices of that shape, and the work goes on in smaller
+    batches.
     """
 
     def __init__(self, session: "InferenceSession") -> None:
         self._session = session
         self._device = "cuda" if session.get_providers()[0] == CUDA else "cpu"
-        self._sizes = list(BATCH_SIZES)
+        self._sizes: dict[tuple[int, ...], list[int]] = {}  # by slice shape
+        self._graph_ids = count()
         self._bound: dict[tuple[int, ...], tuple[Any, ...]] = {}
 
     def __call__(self, slices: NDArray[np.float32]) -> NDArray[np.float32]:
         answers = []
+        sizes = self._sizes.setdefault(slices.shape[1:], list(BATCH_SIZES))
         while len(slices):
-            size = next((size for size in self._sizes if size >= len(slices)), self._sizes[-1])
+            size = next((size for size in sizes if size >= len(slices)), sizes[-1])
             part = slices[:size]
             try:
                 answers.append(
@@ -75,15 +81,15 @@ class FixedBatches:
             except Exception as error:
                 if not _OUT_OF_MEMORY.search(str(error)):
                     raise
-                self._shrink(size)
+                self._shrink(sizes, size)
         return np.concatenate(answers)
 
-    def _shrink(self, failed: int) -> None:
+    def _shrink(self, sizes: list[int], failed: int) -> None:
         self._bound.clear()
-        if failed == self._sizes[0]:
+        if failed == sizes[0]:
             raise UnavailableError("The GPU has too little memory for one slice; raise gpu_memory_mb.")
-        self._sizes = [size for size in self._sizes if size < failed]
-        _log.warning("The GPU's memory ran out; batches now hold at most %d slices.", self._sizes[-1])
+        del sizes[sizes.index(failed) :]
+        _log.warning("The GPU's memory ran out; batches now hold at most %d slices.", sizes[-1])
 
     def _run(self, batch: NDArray[np.float32]) -> NDArray[np.float32]:
         if batch.shape not in self._bound:
@@ -105,5 +111,5 @@ class FixedBatches:
         binding.bind_ortvalue_output("probability", target)
         options = RunOptions()
         # Names this shape's CUDA graph, in a session that records them.
-        options.add_run_config_entry("gpu_graph_id", str(len(self._bound)))
+        options.add_run_config_entry("gpu_graph_id", str(next(self._graph_ids)))
         return binding, options, source, target

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from neurorad.core.bundle import Bundle
+from neurorad.core.geometry import TOUCHING
 from neurorad.core.manifest import SegmenterSettings
 from neurorad.core.onnx import CPU, CUDA, Runtime, open_session
 from neurorad.core.progress import checkpoint
@@ -61,7 +62,7 @@ def lesions(probability: NDArray[np.float32], settings: SegmenterSettings) -> ND
     """Return the connected regions over the threshold that somewhere reach the seed threshold."""
     voxels = probability >= settings.threshold
     for box in ndimage.find_objects(voxels.view(np.uint8)):
-        labels, count = ndimage.label(voxels[box], np.ones((3, 3, 3), np.bool_))
+        labels, count = ndimage.label(voxels[box], TOUCHING)
         seeded = np.zeros(count + 1, np.bool_)
         seeded[labels[probability[box] >= settings.seed_threshold]] = True
         voxels[box] &= seeded[labels]

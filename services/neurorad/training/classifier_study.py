@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from neurorad.classification.classifier import CLASSIFIER_FILE, classify, input_row
 from neurorad.core.bundle import Bundle
@@ -25,6 +26,7 @@ from neurorad.training.recipe import ClassifierRecipe
 from neurorad.training.split import Part
 
 _WITHHELD_SHARE = 0.01
+_MIN_TESTED = 3  # of each outcome; fewer give no figure, and so open no mask origin
 _log = logging.getLogger(__name__)
 
 
@@ -53,7 +55,8 @@ def train_classifier(
         with patient.leave_out_on_error():
             if origin == MaskOrigin.PREDICTED and patient.seen_by_segmenter:
                 raise InputError(
-                    "The segmenter was fitted on this patient, so its mask is better than a new one's."
+                    "The segmenter saw this patient, or has no segmenter-split.csv beside it to say; "
+                    "its mask may be better than a new patient's."
                 )
             measured.append(_measure(patient, model, recipe, origin))
 
@@ -64,7 +67,7 @@ def train_classifier(
         (len(RADIOMIC_NAMES), len(LOCATION_NAMES), len(recipe.clinical)),
     )
     parts = np.array([one.patient.part for one in measured], str)
-    _require_enough(table.rows(parts != Part.TEST), recipe, patients, Part.VALIDATION in parts)
+    _require_enough(table.rows(parts != Part.TEST), recipe, patients, parts)
 
     _log.info("Fitting and cross-validating on %d patients.", len(measured))
     network = fit_classifier(
@@ -144,7 +147,7 @@ def _test_figures(
         if risk and one.patient.part == Part.TEST:
             tested.append((one.patient.outcome, risk))
     outcome = np.array([truth for truth, _ in tested], np.bool_)
-    if outcome.all() or not outcome.any():
+    if min(outcome.sum(), (~outcome).sum()) < _MIN_TESTED:
         return []
     positive = np.array([risk.positive for _, risk in tested])
     return [
@@ -160,11 +163,12 @@ def _test_figures(
 
 
 def _require_enough(
-    development: Table, recipe: ClassifierRecipe, patients: Sequence[Patient], validates: bool
+    development: Table, recipe: ClassifierRecipe, patients: Sequence[Patient], parts: NDArray[np.str_]
 ) -> None:
     positives, negatives = int(development.outcome.sum()), int((~development.outcome).sum())
-    if min(positives, negatives) < (needed := max(5, recipe.folds)) or not validates:
+    needed = max(5, recipe.folds)
+    if min(positives, negatives) < needed or Part.VALIDATION not in parts or np.sum(parts == Part.TRAIN) < 2:
         raise InputError(
             f"Outside the test set the cohort has {positives} usable positives and {negatives} negatives; "
-            f"a classifier needs {needed} of each, some in the validation set.{first_left_out(patients)}"
+            f"a classifier needs {needed} of each, in both training and validation.{first_left_out(patients)}"
         )

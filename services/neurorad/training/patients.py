@@ -1,6 +1,6 @@
 """The patients of a training run, and what became of each."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +9,7 @@ from neurorad.core.clinical import NOT_MEASURED
 from neurorad.core.errors import InputError
 from neurorad.formats.cohort import Case, read_cohort
 from neurorad.training.recipe import Recipe
-from neurorad.training.split import Part, read_split, split_patients
+from neurorad.training.split import Part, split_patients
 
 _OUTCOMES = dict.fromkeys(("1", "1.0", "1,0", "yes", "y", "true"), True) | dict.fromkeys(
     ("0", "0.0", "0,0", "no", "n", "false"), False
@@ -21,7 +21,7 @@ class Patient:
     case: Case
     part: Part
     outcome: bool | None
-    seen_by_segmenter: bool  # it was fitted or tuned on this patient
+    seen_by_segmenter: bool = True  # it was fitted or tuned on this patient, or may have been
     left_out: str = ""  # the reason
     results: dict[str, float | str | None] = field(default_factory=dict)  # columns of predictions.csv
 
@@ -33,8 +33,8 @@ class Patient:
             self.left_out = str(error)
 
 
-def enrol(tables: Sequence[Path], recipe: Recipe, seed: int) -> list[Patient]:
-    """Read the cohorts and give each patient a part, stratified by site and outcome."""
+def enrol(tables: Sequence[Path], recipe: Recipe, fixed: Mapping[str, Part], seed: int) -> list[Patient]:
+    """Read the cohorts and give each patient without a `fixed` part one, stratified by site and outcome."""
     needed = ["flair"]
     if not isinstance(recipe.segmenter, str):
         needed.append("mask")
@@ -51,15 +51,10 @@ def enrol(tables: Sequence[Path], recipe: Recipe, seed: int) -> list[Patient]:
         cases |= {case.id: case for case in cohort.cases}
 
     outcomes = {id_: _outcome(case, recipe) for id_, case in cases.items()}
-    fixed = read_split(recipe.split.file)
     parts = split_patients(
         {id_: (outcomes[id_], case.site) for id_, case in cases.items()}, fixed, recipe.split, seed
     )
-    segmenter_parts = fixed if isinstance(recipe.segmenter, str) else parts
-    return [
-        Patient(cases[id_], parts[id_], outcomes[id_], segmenter_parts.get(id_, Part.TEST) != Part.TEST)
-        for id_ in sorted(cases)
-    ]
+    return [Patient(cases[id_], parts[id_], outcomes[id_]) for id_ in sorted(cases)]
 
 
 def first_left_out(patients: Sequence[Patient]) -> str:

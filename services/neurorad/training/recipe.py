@@ -20,6 +20,12 @@ class SplitSettings(Record):
     validation: Share = 0.12
     test: Share = 0.2
 
+    @model_validator(mode="after")
+    def _leaves_some_for_training(self) -> Self:
+        if self.validation + self.test > 0.8:
+            raise ValueError("validation and test together may take at most 0.8")
+        return self
+
 
 class Augmentation(Record):
     """The share of training crops that gets each change."""
@@ -92,6 +98,22 @@ class Recipe(Record):
     features: FeatureSettings = FeatureSettings()
     classifier: ClassifierRecipe | None = None
 
+    def for_other_data(self) -> Self:
+        """Return this recipe without its name and its account of the data, which would now be false."""
+        reused = (
+            "Its segmenter keeps the terms of the bundle that it came from."
+            if isinstance(self.segmenter, str)
+            else ""
+        )
+        about = {
+            "name": "custom",
+            "description": "Trained on a site's own cohort. Copy the recipe to name and describe it.",
+            "population": "Not stated: patients like those of the training cohort.",
+            "data": "A site's own cohort.",
+            "licence": f"Not stated. {reused}".strip(),
+        }
+        return self.model_copy(update=about | {"limits": (), "earlier_test_scorings": 0})
+
     def with_columns(self, outcome: str | None, clinical: Sequence[str] | None) -> Self:
         """Return this recipe with other columns. A variable that it declares keeps its unit and range."""
         if not outcome and not clinical:
@@ -100,16 +122,17 @@ class Recipe(Record):
             raise InputError(
                 f"The recipe {self.name} trains no classifier, so it takes no outcome or clinical column."
             )
-        settings = self.classifier.model_dump()
+        recipe, settings = self, self.classifier.model_dump()
         if outcome and outcome.casefold() != self.classifier.outcome_column.casefold():
             settings |= {"outcome_column": outcome, "outcome": outcome}
+            recipe = self.for_other_data()
         if clinical:
             declared = {variable.name.casefold(): variable for variable in self.classifier.clinical}
             settings["clinical"] = [
                 declared.get(name.casefold(), ClinicalVariable(name=name)) for name in clinical
             ]
         try:
-            return self.model_copy(update={"classifier": ClassifierRecipe.model_validate(settings)})
+            return recipe.model_copy(update={"classifier": ClassifierRecipe.model_validate(settings)})
         except ValidationError as error:
             raise InputError(f"The columns cannot be used: {first_problem(error)}.") from error
 

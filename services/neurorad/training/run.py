@@ -1,6 +1,7 @@
 """One training run, from a recipe and cohorts to a bundle and its figures."""
 
 import json
+import logging
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,9 +14,9 @@ from neurorad.model import load_model
 from neurorad.training.card import card_page, model_card
 from neurorad.training.classifier_study import train_classifier
 from neurorad.training.patients import Patient, enrol
-from neurorad.training.recipe import Recipe
+from neurorad.training.recipe import Recipe, SegmenterRecipe
 from neurorad.training.segmenter_study import score_segmenter, train_segmenter
-from neurorad.training.split import Part
+from neurorad.training.split import SEGMENTER_SPLIT, Part, read_split, segmenter_split, shipped_split
 
 
 def train(
@@ -26,7 +27,22 @@ def train(
     `skip_test` leaves the test patients unread, for trying settings without wearing them out.
     An earlier model in `out` is replaced only when the new one is complete.
     """
-    patients = [one for one in enrol(cohorts, recipe, seed) if not (skip_test and one.part == Part.TEST)]
+    source = load_model(recipe.segmenter).bundle if isinstance(recipe.segmenter, str) else None
+    inherited = segmenter_split(source) if source else None
+    enrolled = enrol(
+        cohorts, recipe, (inherited or {}) | _earlier_split(out) | read_split(recipe.split.file), seed
+    )
+    segmenter_parts = inherited if source else {patient.case.id: patient.part for patient in enrolled}
+    if segmenter_parts is not None:
+        for patient in enrolled:
+            patient.seen_by_segmenter = segmenter_parts.get(patient.case.id, Part.TEST) != Part.TEST
+    if (
+        recipe.split.file == shipped_split()
+        and not {one.case.id for one in enrolled} <= read_split(shipped_split()).keys()
+    ):
+        recipe = recipe.for_other_data()
+    patients = [one for one in enrolled if not (skip_test and one.part == Part.TEST)]
+
     final, draft = out / "model", out / ".unfinished" / "model"
     if final.exists() and not (final / "manifest.json").is_file():
         raise InputError(
@@ -36,13 +52,12 @@ def train(
     draft.mkdir(parents=True)
 
     figures: list[Figure] = []
-    if isinstance(recipe.segmenter, str):
-        source = load_model(recipe.segmenter).bundle
+    if source:
         for file in source.manifest.files:
             if file.startswith("segmenter."):
                 (draft / file).write_bytes(source.read(file))
         bundle = Bundle.seal(draft, _manifest(recipe, source.manifest.segmenter))
-    else:
+    elif isinstance(recipe.segmenter, SegmenterRecipe):
         train_segmenter(patients, recipe.segmenter, draft, out, seed)
         bundle = Bundle.seal(draft, _manifest(recipe, recipe.segmenter.network))
         figures = score_segmenter(patients, bundle, recipe.segmenter)
@@ -63,8 +78,21 @@ def train(
     metrics["figures"] = [figure.model_dump() for figure in figures]
     (out / "metrics.json").write_text(json.dumps(metrics, indent=1) + "\n", encoding="utf-8")
     (out / "report.html").write_text(card_page(manifest.name, card), encoding="utf-8")
-    write_table(out / "predictions.csv", [_row(patient) for patient in patients])
+    write_table(out / "predictions.csv", [_row(patient) for patient in enrolled])
+    (out / SEGMENTER_SPLIT).unlink(missing_ok=True)
+    if segmenter_parts:
+        write_table(
+            out / SEGMENTER_SPLIT, ({"id": id_, "split": part} for id_, part in segmenter_parts.items())
+        )
     return Bundle.open(final), patients
+
+
+def _earlier_split(out: Path) -> dict[str, Part]:
+    """A grown cohort would otherwise be dealt afresh, and tested on patients that were once trained on."""
+    if not (out / "metrics.json").is_file() or not (out / "predictions.csv").is_file():
+        return {}
+    logging.getLogger(__name__).info("Patients keep their parts from the earlier run in this folder.")
+    return read_split(out / "predictions.csv")
 
 
 def _manifest(recipe: Recipe, segmenter: SegmenterSettings) -> Manifest:

@@ -7,9 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from neurorad.core.bundle import DEFAULT_MODEL, Bundle, ModelStore, shipped_models
 from neurorad.core.errors import InputError
 from neurorad.formats.cohort import read_cohort
+from neurorad.segmentation.segmenter import SEGMENTER_FILE
 from neurorad.training.recipe import SplitSettings
+
+SEGMENTER_SPLIT = "segmenter-split.csv"
 
 
 class Part(StrEnum):
@@ -21,13 +25,30 @@ class Part(StrEnum):
 def read_split(file: Path | None) -> dict[str, Part]:
     """Return the parts in a table with `id` and `split` columns; nothing for no file."""
     try:
-        return (
-            {case.id: Part(case.values["split"].lower()) for case in read_cohort(file).cases} if file else {}
-        )
-    except (KeyError, ValueError) as error:
-        raise InputError(
-            "The recipe's split file must be a table of id and split: train, validation or test."
-        ) from error
+        cases = read_cohort(file, needs=["split"]).cases if file else ()
+        return {case.id: Part(case.values["split"].lower()) for case in cases}
+    except InputError as error:
+        raise InputError(f"The split file (a recipe names it relative to itself): {error}") from error
+    except ValueError as error:
+        raise InputError("The split file has a part that is not train, validation or test.") from error
+
+
+def segmenter_split(bundle: Bundle) -> dict[str, Part] | None:
+    """Return the split that a bundle's segmenter was trained on, or None if that is not known.
+
+    A bundle names no patient, so a run leaves this beside it.
+    """
+    if (
+        bundle.manifest.files[SEGMENTER_FILE]
+        == ModelStore().by_name(DEFAULT_MODEL).manifest.files[SEGMENTER_FILE]
+    ):
+        return read_split(shipped_split())
+    beside = bundle.folder.absolute().parent / SEGMENTER_SPLIT
+    return read_split(beside) if bundle.folder.name == "model" and beside.is_file() else None
+
+
+def shipped_split() -> Path:
+    return shipped_models() / "split.csv"
 
 
 def split_patients(
