@@ -9,6 +9,7 @@ from pydicom.valuerep import format_number_as_ds
 
 PATIENT_NAME = "Doe^Jane"
 PATIENT_ID = "MRN-5550123"
+STUDY_UID = generate_uid()
 
 
 def write_series(volume, folder, seed=0, **tags):
@@ -30,7 +31,7 @@ def datasets(volume, seed=0, **tags):
     numbers = np.random.default_rng(seed).permutation(len(voxels)) + 1
     shared = {
         "SOPClassUID": MRImageStorage,
-        "StudyInstanceUID": generate_uid(),
+        "StudyInstanceUID": STUDY_UID,
         "SeriesInstanceUID": generate_uid(),
         "FrameOfReferenceUID": generate_uid(),
         "PatientName": PATIENT_NAME,

@@ -5,6 +5,8 @@ from itertools import permutations, product
 import nibabel as nib
 import numpy as np
 
+import neurorad
+
 ORIENTATIONS = [np.column_stack(pair) for pair in product(permutations(range(3)), product((1, -1), repeat=3))]
 
 
@@ -19,3 +21,9 @@ def in_ras(image):
 def dice(first, second):
     first, second = in_ras(first) > 0, in_ras(second) > 0
     return 2 * (first & second).sum() / (first.sum() + second.sum())
+
+
+def without_top(scan, mm):
+    """Return a prepared scan's image without the slices within `mm` of the top of the head."""
+    kept = np.ceil((scan.head.high_mm[0] - mm) / scan.image.geometry.spacing_mm[0])
+    return neurorad.read(scan.image.to_nifti().slicer[:, :, : int(kept)])

@@ -7,10 +7,11 @@ if TYPE_CHECKING:
     from neurorad.client import Client
     from neurorad.core.errors import InputError, NeuroradError
     from neurorad.core.result import Result
+    from neurorad.core.timeseries import TimeSeries
     from neurorad.core.volume import Mask, Volume
-    from neurorad.formats.images import read
     from neurorad.model import Model, load_model
     from neurorad.radiomics import extract_features, extract_rows
+    from neurorad.reading import read
 
 __all__ = [
     "Client",
@@ -19,6 +20,7 @@ __all__ = [
     "Model",
     "NeuroradError",
     "Result",
+    "TimeSeries",
     "Volume",
     "extract_features",
     "extract_rows",
@@ -34,11 +36,12 @@ _MODULES = {
     "Model": "model",
     "NeuroradError": "core.errors",
     "Result": "core.result",
+    "TimeSeries": "core.timeseries",
     "Volume": "core.volume",
     "extract_features": "radiomics",
     "extract_rows": "radiomics",
     "load_model": "model",
-    "read": "formats.images",
+    "read": "reading",
 }
 
 

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from neurorad.core.errors import InputError, TokenError
 
 if TYPE_CHECKING:
+    from neurorad.core.layout import Spacing
     from neurorad.core.model_info import ModelInfo
     from neurorad.core.result import Result
     from neurorad.core.study import Clinical, ImageSource
@@ -38,14 +39,18 @@ class Client:
         mask: "ImageSource | None" = None,
         clinical: "Clinical | None" = None,
         model: str | None = None,
+        spacing: "Spacing" = None,
+        slice_order: str | None = None,
     ) -> "Result":
         """Return what `Model.predict` returns, or raise what it raises. File names are not sent."""
+        from neurorad.core.layout import Layout
         from neurorad.core.study import Study
         from neurorad.rpc.files import parts_of
 
         # Clinical values are parsed from their text in any case, so this loses nothing.
         values = {name: "" if value is None else str(value) for name, value in (clinical or {}).items()}
-        return self._calls.predict(parts_of(Study(flair, mask)), model or self._model or "", values)
+        study = Study(flair, mask, Layout.parse(spacing, slice_order))
+        return self._calls.predict(parts_of(study), model or self._model or "", values)
 
     def models(self) -> "list[ModelInfo]":
         """Return the models that the server offers."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from neurorad import pipeline
 from neurorad.classification.classifier import classify
 from neurorad.core.bundle import DEFAULT_MODEL, MANIFEST, Bundle, ModelStore
+from neurorad.core.layout import Layout, Spacing
 from neurorad.core.onnx import Device, Runtime
 from neurorad.core.result import Features, Measurements, Result, Risk, Withheld
 from neurorad.core.scan import Scan
@@ -47,10 +48,20 @@ class Model:
     runtime: Runtime = field(default_factory=Runtime)
 
     def predict(
-        self, flair: ImageSource, mask: "ImageSource | None" = None, clinical: Clinical | None = None
+        self,
+        flair: ImageSource,
+        mask: "ImageSource | None" = None,
+        clinical: Clinical | None = None,
+        *,
+        spacing: Spacing = None,
+        slice_order: str | None = None,
     ) -> Result:
-        """Return the mask, features and risk of one scan. A supplied `mask` takes the segmenter's place."""
-        chain = pipeline.predict(LocalStages(self.runtime), self.bundle, Study(flair, mask), clinical or {})
+        """Return the mask, features and risk of one scan. A supplied `mask` takes the segmenter's place.
+
+        `spacing` and `slice_order` describe pictures, as for `neurorad.read`.
+        """
+        study = Study(flair, mask, Layout.parse(spacing, slice_order))
+        chain = pipeline.predict(LocalStages(self.runtime), self.bundle, study, clinical or {})
         # Local stages never wait, so one step ends the chain. With no event loop, this works in a notebook's.
         try:
             chain.send(None)

@@ -10,6 +10,7 @@ from neurorad.core.result import Features, Measurements, ModelId, Result, Risk, 
 from neurorad.core.scan import Scan
 from neurorad.core.study import Clinical, Study
 from neurorad.core.volume import Mask
+from neurorad.features.names import FEATURES
 
 Answer = TypeVar("Answer")
 
@@ -66,10 +67,17 @@ async def predict(stages: Stages, bundle: Bundle, study: Study, clinical: Clinic
         status=status,
         model=ModelId(bundle.name, bundle.digest),
         mask=mask.on(scan.source),
-        volume_ml=measured.volume_ml,
+        volume_ml=None if scan.image.nominal else measured.volume_ml,
         count=measured.count,
-        features=measured.features,
+        features=_without_lengths(measured.features) if scan.image.nominal else measured.features,
         risk=risk,
-        messages=(*reasons, *messages),
+        messages=(*reasons, *messages, *scan.notes),
         timings_ms=timings_ms,
+        notes=scan.notes,
     )
+
+
+def _without_lengths(features: Features) -> Features:
+    """Blank what would only repeat a nominal geometry: millimetres, and positions along the slices."""
+    blank = {one.name for one in FEATURES if "mm" in one.unit or one.name.startswith("location_")}
+    return {name: None if name in blank else value for name, value in features.items()}

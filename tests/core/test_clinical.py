@@ -34,7 +34,7 @@ def test_a_blank_is_missing_and_not_zero(typed):
         (126, "from 0.1 to 4 g/L"),
         ("1 kg", "cannot be converted"),
         ("high", "not a number"),
-        ("<0.2", "not a number"),
+        ("about 0.2", "not a number"),
         (True, "not a number"),
         (float("inf"), "not a number"),
         ([1], "not a number"),

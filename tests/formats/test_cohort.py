@@ -6,6 +6,8 @@ import pytest
 from openpyxl import Workbook
 
 from neurorad import InputError
+from neurorad.core.clinical import clinical_value
+from neurorad.core.manifest import ClinicalVariable
 from neurorad.formats.cohort import Case, read_cohort
 from neurorad.formats.tables import write_table
 
@@ -47,6 +49,10 @@ SAVED = {
     "title": "Glioma study, 2024\nID,S-17\n\n" + CLEAN,
     "short row": CLEAN.removesuffix(",\n"),
     "repeated header": CLEAN.replace("\n12", "\nid,site,flair,mask,age,c3\n12"),
+    "total": CLEAN + "Total,,,,109,1.26\nMean:,,,,54.5,\n",
+    "full-width": CLEAN.replace("id,", "\uff29\uff24,").replace("007", "\uff10\uff10\uff17"),
+    "Windows-1252": CLEAN.encode("cp1252"),
+    "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
     "NA for no file": CLEAN.replace(",,61", ",NA,61"),
 }
 
@@ -56,6 +62,43 @@ def test_a_table_saved_in_any_ordinary_way_gives_the_same_cohort(load, cases, te
     cohort = load(text)
     assert cohort.columns == ("id", "site", "flair", "mask", "age", "c3")
     assert cohort.cases == cases
+
+
+@pytest.mark.parametrize("encoding", ["gbk", "utf-8"])
+@pytest.mark.parametrize("site", ["北京", "首都医科大学附属北京佑安医院"])
+def test_chinese_text_is_read_as_excel_saves_it(load, encoding, site):
+    (case,) = load(f"id,site,年龄\n007,{site},48\n合计,,48\n".encode(encoding)).cases
+    assert (case.site, case.values) == (site, {"年龄": "48"})
+
+
+def test_repeated_ids_missing_files_and_text_for_a_number_are_reported_together(tmp_path):
+    (tmp_path / "here").touch()
+    table = tmp_path / "cohort.csv"
+    table.write_text("id,flair,c3\nDoe,here,<0.05\nDoe,gone,NA\nRoe,,haemolysed\nPoe,lost,see notes\n")
+    with pytest.raises(InputError) as raised:
+        read_cohort(table, files=["flair"], variables=[ClinicalVariable(name="C3", unit="g/L")])
+    assert str(raised.value) == (
+        "The table repeats an id in rows 2 and 3; give each patient one row. The flair file does not exist "
+        "in row 3, row 5; paths are relative to the table. In row 4, C3 is not a number; give a value in "
+        "g/L. See also row 5."
+    )
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [
+        *{"<0.05": 0.05, "> 330": 330, "≤1,5": 1.5, "\uff1c\uff10\uff0e\uff15": 0.5}.items(),
+        *{"YES": 1, "no": 0, "m": 1, "Female": 0, "男": 1}.items(),
+    ],
+)
+def test_limits_full_width_digits_and_two_way_words_become_numbers(cell, value):
+    assert clinical_value(ClinicalVariable(name="x"), cell) == value
+
+
+@pytest.mark.parametrize("cell", ["M", "no", "10³"])
+def test_a_word_or_a_power_is_no_measurement(cell):
+    with pytest.raises(InputError):
+        clinical_value(ClinicalVariable(name="age", unit="year"), cell)
 
 
 def test_decimal_commas_stay_in_their_cell(load):
@@ -98,8 +141,6 @@ def test_a_percentage_keeps_its_sign_and_an_uncalculated_formula_is_not_blank(lo
         ("id,c3,age\nDoe,1,26,54\n", "Row 2 of the table has more cells"),
         ("id,flair,Image\nDoe,a,b\n", "more than one 'flair' column"),
         ('id,note\nDoe,"see scan\nRoe,none\n', "quotation mark"),
-        (CLEAN.encode("cp1252"), "not UTF-8"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
         (b"\xd0\xcf\x11\xe0\xa1\xb1", "save it as xlsx"),
         (b"PK\3\4 cut off", "not a readable xlsx"),
     ],

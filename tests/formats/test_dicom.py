@@ -1,8 +1,11 @@
 """Generated series with the faults met in the field, and scanners' series against reference conversions."""
 
 import logging
+import os
 import shutil
+import subprocess
 import tempfile
+import time
 import traceback
 import warnings
 from copy import deepcopy
@@ -18,6 +21,7 @@ from pydicom.encaps import encapsulate
 
 from neurorad import InputError, read
 from neurorad.core.errors import LimitError
+from neurorad.formats.dicom import isolated
 from tests.dicom_series import PATIENT_ID, datasets, save, write_series
 
 TURN = nib.affines.from_matvec(nib.eulerangles.euler2mat(0.1, 0.2, -0.15), [40, 60, -30])
@@ -202,7 +206,7 @@ def test_different_pixels_at_one_position_are_refused(load, slices):
         ({"PixelSpacing": [0.8, 0.5]}, "differ in matrix or pixel size"),
         ({"PixelSpacing": ""}, "no usable PixelSpacing"),
         ({"ImagePositionPatient": ""}, "no usable ImagePositionPatient"),
-        ({"SeriesInstanceUID": "1.2.3"}, r"2 DICOM series \(5, 1 images\)"),
+        ({"SeriesInstanceUID": "1.2.3"}, "split over several series UIDs"),
         ({"PatientID": "another"}, "2 DICOM series"),
     ],
 )
@@ -215,9 +219,9 @@ def test_an_end_slice_that_does_not_fit_is_refused_rather_than_dropped(load, sli
 @pytest.mark.parametrize(
     ("tags", "cause"),
     [
-        ({"ImageType": ["ORIGINAL", "PRIMARY", "M", "MOSAIC"]}, "mosaic"),
+        ({"ImageType": ["ORIGINAL", "PRIMARY", "M", "MOSAIC"]}, "mosaic whose private tags were removed"),
         ({"ImageType": ["ORIGINAL", "PRIMARY", "LOCALIZER"]}, "only a localizer"),
-        ({"SOPClassUID": uid.SegmentationStorage}, "DICOM SEG"),
+        ({"SOPClassUID": uid.SegmentationStorage}, "several DICOM SEG"),
         ({"PhotometricInterpretation": "MONOCHROME1"}, "inverted"),
         ({"NumberOfFrames": 2}, "does not place each of its frames"),
         ({"Rows": 5}, "damaged"),
@@ -295,16 +299,49 @@ def test_a_scanners_series_matches_its_reference_conversion(data, name):
     np.testing.assert_allclose(values, factor * expected, rtol=1e-6)
 
 
+def test_a_scanners_localizer_is_refused(data):
+    with pytest.raises(InputError, match="localizer"):
+        read(data / "dicom/reject_ge_3plane_localizer/dicom")
+
+
 @pytest.mark.parametrize(
-    ("name", "cause"),
+    "damage",
     [
-        ("reject_ge_3plane_localizer", "localizer"),
-        ("bold_siemens_mosaic_rest_mb3", "mosaic"),
-        ("bold_ge_interleaved_s_to_i", "45 images at 15 positions"),
-        ("bold_philips_classic_oblique", "8 images at 2 positions"),
-        ("bold_siemens_xa60_enhanced", "30 images at 10 positions"),
+        lambda content: content.replace(b"DICM", b"D\0CM"),
+        lambda content: b"\xa5" * 160 + content[160:],
+        lambda content: bytes(len(content)),
+        *(lambda content, size=size: content[:size] for size in (0, 1, 100, 130, 132, 140)),
     ],
 )
-def test_a_scanners_series_that_is_not_one_volume_is_refused(data, name, cause):
-    with pytest.raises(InputError, match=cause):
-        read(data / "dicom" / name / "dicom")
+@pytest.mark.parametrize("zipped", [False, True])
+def test_an_end_slice_that_no_longer_looks_like_dicom_is_refused_rather_than_dropped(
+    tmp_path, damage, zipped
+):
+    source = tmp_path / "series"
+    last = write_series(VOLUME, source)[-1].rename(source / "IM6")
+    last.write_bytes(damage(last.read_bytes()))
+    with pytest.raises(InputError, match=r"damaged|empty"):
+        read(shutil.make_archive(source, "zip", source) if zipped else source)
+
+
+def test_compressed_series_share_one_decoder_until_it_fails(tmp_path, slices, monkeypatch):
+    for dataset in slices:
+        dataset.compress(uid.RLELossless, encoding_plugin="pydicom")
+    save(slices, tmp_path / "good")
+    slices[0].PixelData = encapsulate([bytes(64)])
+    save(slices, tmp_path / "bad")
+    read(tmp_path / "good")
+
+    started, popen = [], subprocess.Popen
+    monkeypatch.setattr(subprocess, "Popen", lambda *args, **how: started.append(1) or popen(*args, **how))
+    monkeypatch.setattr(isolated, "_IDLE", {os.getpid(): isolated._IDLE[os.getpid()][-1:]})
+    assert_same(read(tmp_path / "good"))
+    assert not started
+    with pytest.raises(InputError, match="RLE"):
+        read(tmp_path / "bad")
+    assert_same(read(tmp_path / "good"))
+    assert len(started) == 1
+
+
+def test_a_child_that_hangs_is_given_up():
+    assert isolated.call(time.sleep, (600,), 1, timeout_s=0.1) is None

@@ -3,6 +3,8 @@
 import gzip
 import io
 import struct
+import subprocess
+import sys
 import zipfile
 from collections import Counter
 
@@ -15,6 +17,7 @@ from neurorad import InputError, read
 from neurorad.core.errors import LimitError
 from neurorad.formats import files
 from tests.dicom_series import PATIENT_ID, write_series
+from tests.writers import write_nrrd, write_pictures, write_seg
 
 IMAGE = nib.Nifti1Image(np.arange(60, dtype=np.int16).reshape(4, 5, 3), np.diag([1.0, 2, 3, 1]))
 NIFTI = IMAGE.to_bytes()
@@ -46,9 +49,8 @@ REFUSED = {
     "empty": (b"", "is empty"),
     "empty zip": (zipped({}), "is empty"),
     "text": (b"id,age\n1,54\n", "not an image"),
-    "png": (picture("PNG"), "a picture"),
-    "zipped tiffs": (zipped({"1.tif": picture("TIFF"), "2.tif": picture("TIFF")}), "a picture"),
-    "nrrd": (b"NRRD0004\ntype: short\n", "NRRD"),
+    "png": (picture("PNG"), "a single picture"),
+    "nrrd": (b"NRRD0004\ntype: short\n", "NRRD file is cut off"),
     "pair": (nib.Nifti1Pair(IMAGE.dataobj, IMAGE.affine).header.binaryblock, r"\.hdr/\.img pair"),
     "other gzip": (gzip.compress(b"not an image"), "other than NIfTI"),
     "two niftis": (zipped({"flair.nii": NIFTI, "mask.nii": NIFTI}), "2 NIfTI files"),
@@ -106,15 +108,20 @@ def test_files_are_listed_once_each_and_up_to_the_limit(tmp_path, monkeypatch):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("kind", ["nifti", "gzip", "dicom", "zip"])
+@pytest.mark.parametrize("kind", ["nifti", "gzip", "dicom", "zip", "nrrd", "png", "jpeg", "tiff", "seg"])
 def test_random_damage_gives_an_image_or_an_input_error_and_nothing_else(tmp_path, kind, capfd):
     series = write_series(read(IMAGE), tmp_path)
+    if kind in ("png", "jpeg", "tiff"):
+        series = write_pictures(np.arange(192, dtype=np.uint8).reshape(3, 8, 8), tmp_path / "slices", kind)
+    elif kind == "nrrd":
+        series = [write_nrrd(IMAGE, tmp_path / "scan")]
+    elif kind == "seg":
+        series = [write_seg(read(IMAGE).voxels % 3 == 0, series, tmp_path / "seg")]
     whole = {
         "nifti": NIFTI,
         "gzip": gzip.compress(NIFTI, mtime=0),
-        "dicom": series[0].read_bytes(),
         "zip": zipped({path.name: path.read_bytes() for path in series}),
-    }[kind]
+    }.get(kind, series[0].read_bytes())
     rng, outcomes = np.random.default_rng(0), Counter()
     for _ in range(400):
         content = np.frombuffer(whole, np.uint8).copy()
@@ -122,10 +129,32 @@ def test_random_damage_gives_an_image_or_an_input_error_and_nothing_else(tmp_pat
         content[places] = rng.choice([0, 0x7F, 0xFF, rng.integers(256)], len(places))
         series[0].write_bytes(content[: places[0] if rng.random() < 0.1 else None].tobytes())
         try:
-            read(series if kind == "dicom" else series[0])
+            read(series[0] if kind in ("nifti", "gzip", "zip") else series)
             outcomes["read"] += 1
         except InputError as error:
             outcomes[str(error)] += 1
     assert len(outcomes) > 2
     assert PATIENT_ID not in "".join(outcomes)
     assert capfd.readouterr() == ("", "")
+
+
+BOMBS = {
+    "NIfTI": NIFTI[:42] + struct.pack("<3h", *[10_000] * 3) + NIFTI[48:],
+    "NIfTI over time": NIFTI[:40] + struct.pack("<5h", 4, *[1000, 1000, 100, 10_000]) + NIFTI[50:],
+    "NRRD": b"NRRD0004\ntype: short\ndimension: 3\nspace: LPS\nsizes: 10000 10000 10000\nencoding: gzip\n"
+    b"endian: little\nspace directions: (1,0,0) (0,1,0) (0,0,1)\n\n",
+    "zip of 50 GB": with_directory_field(zipped(dict.fromkeys(map(str, range(25)), b"")), 24, "<I", 2**31),
+}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
+@pytest.mark.parametrize("content", BOMBS.values(), ids=BOMBS)
+def test_a_claim_of_enormous_size_is_refused_before_memory_is_taken(tmp_path, content):
+    (tmp_path / "bomb").write_bytes(content)
+    code = (
+        "import sys, neurorad\ntry: neurorad.read(sys.argv[1])\nexcept neurorad.InputError as error:\n"
+        "    print(type(error).__name__, open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+    )
+    error, peak_kib = subprocess.check_output([sys.executable, "-c", code, tmp_path / "bomb"]).split()
+    assert error == b"LimitError"
+    assert int(peak_kib) < 300_000

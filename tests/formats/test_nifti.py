@@ -1,6 +1,7 @@
 """NIfTI files are written by nibabel or patched at the byte offsets of nifti1.h."""
 
 import gzip
+import io
 import struct
 import subprocess
 import sys
@@ -8,10 +9,14 @@ import sys
 import nibabel as nib
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from neurorad import InputError, read
 from neurorad.core.errors import LimitError
 from neurorad.core.volume import Mask, MaskOrigin
+from neurorad.formats.nifti import read_nifti
+from tests.scans import ORIENTATIONS
 
 AFFINE = np.array([[-0.5, 0, 0, 10], [0, 0.75, 0, -20], [0, 0, 5, 30], [0, 0, 0, 1]])
 DATA = np.arange(4 * 5 * 3, dtype=np.int16).reshape(4, 5, 3)
@@ -108,7 +113,7 @@ def test_an_oblique_affine_rounded_to_two_decimals_is_accepted(load):
 @pytest.mark.parametrize(
     ("written", "cause"),
     [
-        (image(np.stack([DATA, DATA], -1)), r"4-D \(4 x 5 x 3 x 2\)"),
+        (image(np.stack([DATA, DATA], -1)[..., None, :]), r"5-D \(4 x 5 x 3 x 1 x 2\)"),
         (image(DATA.astype(np.complex64)), "complex"),
         (image(np.zeros((4, 5, 3), [("R", "u1"), ("G", "u1"), ("B", "u1")])), "colours"),
         (image(affine=None), "no orientation"),
@@ -154,6 +159,33 @@ def test_images_in_memory_are_taken_as_they_are():
     assert (mask.voxels.dtype, mask.voxels.sum()) == (np.uint8, 10)
 
 
-def test_importing_the_reader_loads_neither_nibabel_nor_pydicom():
-    code = "import sys, neurorad.formats.images; print({'nibabel', 'pydicom'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+@pytest.mark.parametrize("kind", [nib.Nifti1Image, nib.Nifti2Image])
+@given(st.tuples(*[st.floats(-0.5, 0.5) | st.just(0.0)] * 3), st.sampled_from(ORIENTATIONS))
+def test_a_qform_alone_is_read_as_nibabel_reads_it(kind, angles, orientation):
+    turned = nib.affines.from_matvec(nib.eulerangles.euler2mat(*angles)) @ AFFINE
+    written = kind(DATA, turned).as_reoriented(orientation)
+    written.set_qform(written.affine, "scanner")
+    written.set_sform(None, "unknown")
+    content = written.to_bytes()
+    ours = read_nifti(lambda: io.BytesIO(content)).geometry.affine[:, [2, 1, 0, 3]]
+    np.testing.assert_allclose(ours, kind.from_bytes(content).affine, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("unit", "step", "seconds"), [("sec", 2, 2), ("msec", 800, 0.8), ("unknown", 1, None)]
+)
+def test_a_time_series_keeps_its_volumes_and_its_repetition_time(load, unit, step, seconds):
+    written = image(np.stack([DATA, -DATA], -1))
+    written.header.set_xyzt_units("mm", unit)
+    written.header["pixdim"][4] = step
+    for run in (load(written), read(written)):
+        np.testing.assert_array_equal(run.to_nifti().dataobj, written.dataobj)
+        assert run.repetition_time_s == seconds
+
+
+def test_reading_a_file_loads_neither_nibabel_nor_pydicom(tmp_path):
+    image().to_filename(path := tmp_path / "scan.nii.gz")
+    code = (
+        "import sys, neurorad; neurorad.read(sys.argv[1]); print({'nibabel', 'pydicom'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code, path], text=True).strip() == "set()"

@@ -24,7 +24,6 @@ def test_air_becomes_0_and_tissue_1_and_the_head_is_found():
     assert np.median(scan.image.voxels[~within]) == pytest.approx(0, abs=0.02)
     assert scan.head.centre_mm == pytest.approx((100, 100, 100), abs=1)
     assert (*scan.head.low_mm, *scan.head.high_mm) == pytest.approx([40] * 3 + [160] * 3, abs=4)
-    assert not scan.concerns
 
 
 @settings(max_examples=10)
@@ -46,11 +45,6 @@ def test_a_brain_z_scored_inside_its_mask_still_has_a_dark_background():
     scan = prepare(neurorad.read(nib.Nifti1Image(image.get_fdata() * within.T, image.affine)))
     assert np.median(scan.image.voxels[within]) == pytest.approx(1, abs=0.05)
     assert np.abs(scan.image.voxels[~within]).max() < 0.01
-
-
-def test_a_scan_that_stops_short_of_the_vertex_is_flagged():
-    image, _ = ball()
-    assert "top of the head" in prepare(neurorad.read(image.slicer[:, :, :30])).concerns[0]
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from neurorad.cli.cohort import cohort
 from neurorad.cli.demo import demo
 from neurorad.cli.features import features
 from neurorad.cli.predict import predict
@@ -19,7 +20,7 @@ def main() -> None:
         no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
     )
     app.callback()(_options)
-    for command in (demo, predict, features, train, serve):
+    for command in (demo, predict, features, cohort, train, serve):
         app.command()(command)
     try:
         app()

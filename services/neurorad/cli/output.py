@@ -22,10 +22,11 @@ def print_fields(fields: Iterable[tuple[str, object]]) -> None:
 
 def print_result(result: Result, report: Path | None) -> None:
     defined = sum(value is not None for value in result.features.values())
+    volume = "volume unknown" if result.volume_ml is None else f"{result.volume_ml:.1f} ml in all"
     fields = [
         ("Model", f"{result.model.name} ({result.model.digest[:19]})"),
         ("Status", result.status.value),
-        ("Lesions", f"{result.count}, {result.volume_ml:.1f} ml in all ({result.mask.origin} mask)"),
+        ("Lesions", f"{result.count}, {volume} ({result.mask.origin} mask)"),
         ("Features", f"{defined} of {len(result.features)} defined"),
     ]
     if risk := result.risk:

@@ -9,8 +9,19 @@ from neurorad.core.errors import InputError
 
 
 def predict(
-    flair: Annotated[Path | None, typer.Option(help="NIfTI file, or DICOM folder or zip.")] = None,
+    flair: Annotated[
+        Path | None, typer.Option(help="NIfTI or NRRD file; or a folder or zip of DICOM or pictures.")
+    ] = None,
     mask: Annotated[Path | None, typer.Option(help="A drawn mask, to use in place of the segmenter.")] = None,
+    spacing: Annotated[
+        str | None,
+        typer.Option(
+            metavar="WxHxD", help="For pictures: pixel size and slice distance in mm, as 0.9x0.9x6."
+        ),
+    ] = None,
+    slice_order: Annotated[
+        str | None, typer.Option(help="For pictures: foot-to-head or head-to-foot, as their numbers rise.")
+    ] = None,
     cohort: Annotated[
         Path | None, typer.Option(help="CSV or xlsx with id, flair, and any mask and clinical columns.")
     ] = None,
@@ -33,14 +44,16 @@ def predict(
     """Find and measure the lesions of a scan or a cohort, with a risk if the model gives one."""
     if (flair is None) == (cohort is None):
         raise InputError("Give either --flair or --cohort.")
-    if cohort and (mask or clinical):
+    if cohort and (mask or clinical or spacing or slice_order):
         raise InputError(
-            "A cohort's masks and clinical values are columns of its table; leave out --mask and --clinical."
+            "A cohort's masks, clinical values, spacing and slice order are columns of its table; leave "
+            "those options out."
         )
     values = _clinical(clinical or [])
 
     from neurorad.cli.output import make_folder, print_json, print_result
     from neurorad.cli.prediction import Predictor
+    from neurorad.core.layout import Layout
 
     # A cohort keeps the cores busy with a case each.
     predictor = Predictor.open(model, server, threads=1 if cohort else 0)
@@ -49,7 +62,7 @@ def predict(
     if cohort:
         predictor.run_cohort(cohort, out, json)
     elif flair:
-        result, report = predictor.run(flair, mask, values, out)
+        result, report = predictor.run(flair, mask, values, out, Layout.parse(spacing, slice_order))
         if json:
             print_json(result.to_dict())
         else:

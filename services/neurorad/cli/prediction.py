@@ -10,6 +10,8 @@ from typing import Any, Self
 
 from neurorad.cli.output import print_json
 from neurorad.core.bundle import DEFAULT_MODEL, unknown_model
+from neurorad.core.errors import InputError
+from neurorad.core.layout import UNSTATED, Layout
 from neurorad.core.model_info import ModelInfo
 from neurorad.core.result import NOTICE, Result
 from neurorad.core.study import Clinical
@@ -19,6 +21,7 @@ from neurorad.formats.tables import write_table
 
 _RESULTS = "results.csv"
 _UNSAFE_IN_A_NAME = re.compile(r'[\x00-\x1f<>:"/\\|?*%]|^\.|[. ]$|(?i:(?<=^results)\.(?=csv$))')
+_NO_SCAN = {"status": "no_scan", "messages": ["The flair cell is blank."]}
 _SUMMARY = ("id", "status", "volume_ml", "count", "probability", "messages")
 
 
@@ -44,15 +47,15 @@ class Predictor:
         return cls(local.predict, ModelInfo.of(local.bundle))
 
     def run(
-        self, flair: Path, mask: Path | None, clinical: Clinical, out: Path | None
+        self, flair: Path, mask: Path | None, clinical: Clinical, out: Path | None, layout: Layout = UNSTATED
     ) -> tuple[Result, Path | None]:
         """Return one scan's result, and its report's path if `out` is given."""
-        result = self.predict(flair=flair, mask=mask, clinical=clinical)
+        result = self.predict(flair=flair, mask=mask, clinical=clinical, **layout.to_fields())
         if out is None:
             return result, None
         from neurorad.report.files import write_result
 
-        return result, write_result(out, result, read(flair), self.model, clinical=clinical)
+        return result, write_result(out, result, read(flair, layout), self.model, clinical=clinical)
 
     def run_cohort(self, table: Path, out: Path | None, json: bool) -> None:
         """Print a row for each case. `out` gets a folder for each, and every value in results.csv."""
@@ -66,13 +69,15 @@ class Predictor:
         def work(case: Case) -> dict[str, Any]:
             clinical = {name: case.values.get(name) for name in names}
             folder = out and out / _UNSAFE_IN_A_NAME.sub(lambda match: f"%{ord(match[0]):02X}", case.id)
-            return self.run(case.require("flair"), case.mask, clinical, folder)[0].to_dict()
+            return self.run(case.require("flair"), case.mask, clinical, folder, case.layout)[0].to_dict()
 
-        outcomes = run_cases(read_cohort(table, needs=("flair", *required)).cases, work, "Predicting")
-        answers = [
-            {"id": one.id, **(one.answer or {"status": "failed", "messages": [one.error]})}
-            for one in outcomes
-        ]
+        cohort = read_cohort(table, needs=("flair", *required), files=("flair", "mask"), variables=variables)
+        scanned = [case for case in cohort.cases if case.flair]
+        if not scanned:
+            raise InputError("Every flair cell of the table is blank; give the path of each patient's scan.")
+        outcomes = run_cases(scanned, work, "Predicting")
+        done = {one.id: one.answer or {"status": "failed", "messages": [one.error]} for one in outcomes}
+        answers = [{"id": case.id, **done.get(case.id, _NO_SCAN)} for case in cohort.cases]
         rows = [_row(answer) for answer in answers]
         if out:
             write_table(out / _RESULTS, rows)

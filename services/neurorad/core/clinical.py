@@ -6,6 +6,7 @@ from functools import cache
 from math import isnan
 from numbers import Real
 from typing import TYPE_CHECKING, Any
+from unicodedata import normalize
 
 from neurorad.core.errors import InputError
 from neurorad.core.manifest import ClinicalVariable
@@ -16,8 +17,11 @@ if TYPE_CHECKING:
 
 NOT_MEASURED = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
 _QUANTITY = re.compile(
+    r"(?:(?:[<>]=?|[≤≥])\s*)?"  # a result beyond the assay's range counts as that limit
     r"([-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?)\s*(%|[^\W\d_]+(?:\s*/\s*[^\W\d_]+)?)?"
 )
+YES_OR_NO = dict.fromkeys(("yes", "y", "true", "是"), 1.0) | dict.fromkeys(("no", "n", "false", "否"), 0.0)
+_SEX = dict.fromkeys(("m", "male", "男"), 1.0) | dict.fromkeys(("f", "female", "女"), 0.0)
 _LARGEST = 1e30  # the classifier works in float32
 _COMMA_OR_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
@@ -35,7 +39,7 @@ def clinical_values(
     for name, entry in given.items():
         if (variable := by_name.get(name.strip().casefold())) is None:
             unused.append(name[:40])
-        elif (value := _value(variable, entry)) is not None and values.setdefault(
+        elif (value := clinical_value(variable, entry)) is not None and values.setdefault(
             variable.name, value
         ) != value:
             raise InputError(f"{variable.name} is given twice with different values; give it once.")
@@ -50,12 +54,19 @@ def missing_values(variables: Sequence[ClinicalVariable], values: Mapping[str, f
     ]
 
 
-def _value(variable: ClinicalVariable, entry: object) -> float | None:
+def clinical_value(variable: ClinicalVariable, entry: object) -> float | None:
+    """Return one entry in the variable's unit, or None if it was not measured. Yes and male are 1."""
     if entry is None or (isinstance(entry, float) and isnan(entry)):
         return None
-    text = str(entry).strip()
+    # NFKC turns full-width digits and signs into plain ones; it would also turn 10³ into 103.
+    text = "".join(sign if sign in "²³¹⁰⁴⁵⁶⁷⁸⁹" else normalize("NFKC", sign) for sign in str(entry)[:200])
+    text = text.strip().replace("\N{MINUS SIGN}", "-")
     if text.casefold() in NOT_MEASURED:
         return None
+    low, high = variable.plausible or (-_LARGEST, _LARGEST)
+    could_be_binary = not variable.unit and variable.plausible in (None, (0, 1))
+    if could_be_binary and (word := (YES_OR_NO | _SEX).get(text.casefold())) is not None:
+        return word
     match = _QUANTITY.fullmatch(text) if isinstance(entry, str | Real) and len(text) <= 64 else None
     if not match:
         raise InputError(f"{variable.name} is not a number; give a value {_expected(variable)}.")
@@ -67,7 +78,6 @@ def _value(variable: ClinicalVariable, entry: object) -> float | None:
     value = float(number.replace(",", "."))
     if unit and unit != variable.unit:
         value = _convert(variable, value, unit)
-    low, high = variable.plausible or (-_LARGEST, _LARGEST)
     if not low <= value <= high:
         raise InputError(
             f"{variable.name} is {text}, not plausible for this model; give a value {_expected(variable)}."

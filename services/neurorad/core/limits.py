@@ -3,6 +3,9 @@
 MAX_UPLOAD_BYTES = 2 * 2**30
 MAX_UNPACKED_BYTES = 4 * 2**30
 MAX_FILES = 20_000
+MAX_FRAMES = 200_000  # DICOM slices, of which a file can hold many
 MAX_VOXELS = 200_000_000
+MAX_PICTURE_PIXELS = 4096 * 4096
+MAX_RUN_VOXELS = 1_000_000_000  # over all volumes of a time series
 MAX_FIELD_OF_VIEW_MM = 1000.0
 MAX_FIELD_BYTES = 64 * 2**10  # a text field of a request, such as the clinical values

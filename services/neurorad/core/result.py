@@ -62,12 +62,13 @@ class Result:
     status: Status
     model: ModelId
     mask: Mask  # on the input's own grid
-    volume_ml: float
+    volume_ml: float | None  # None for pictures whose spacing and slice order were not given
     count: int
     features: Features
     risk: Risk | None
     messages: tuple[str, ...]
     timings_ms: Mapping[str, float]
+    notes: tuple[str, ...] = ()  # those of `messages` that only say how the input was read
 
     def to_dict(self) -> dict[str, Any]:
         """Return all but the mask's voxels, as plain JSON values."""
@@ -78,6 +79,7 @@ class Result:
             "features": dict(self.features),
             "risk": self.risk and {**asdict(self.risk), "positive": self.risk.positive},
             "messages": list(self.messages),
+            "notes": list(self.notes),
             "timings_ms": dict(self.timings_ms),
             "notice": NOTICE,
         }

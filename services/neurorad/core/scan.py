@@ -24,3 +24,4 @@ class Scan:
     source: Geometry  # the input's own grid, which the mask returns to
     mask: Mask | None = None  # supplied by the user, on the grid of `image`
     concerns: tuple[str, ...] = ()  # failed quality checks; each withholds the risk
+    notes: tuple[str, ...] = ()  # how the input was read, such as which series; these withhold nothing

@@ -9,12 +9,14 @@ from numpy.typing import NDArray
 
 from neurorad.core.errors import InputError
 from neurorad.core.geometry import Geometry
+from neurorad.core.regrid import onto_grid
 
 if TYPE_CHECKING:
     from nibabel.nifti1 import Nifti1Image
 
 # NIfTI indexes (column, row, slice); this swaps an affine's columns between that order and ours.
 NIFTI_AXES = [2, 1, 0, 3]
+NOMINAL = b"neurorad: nominal geometry"  # in a NIfTI description, so that a stand-in stays one when saved
 
 
 class MaskOrigin(StrEnum):
@@ -30,14 +32,15 @@ class Volume:
 
     voxels: NDArray[Any]  # (slice, row, column); integers or floats
     geometry: Geometry
+    nominal: bool = False  # the geometry is a stand-in, as for pictures whose spacing nobody gave
 
     def __post_init__(self) -> None:
-        _check_shape(self.voxels, self.geometry)
+        require_shape(self.voxels.shape, self.geometry)
 
     def axial(self) -> Self:
         """Return this image on `Geometry.axial`; no value changes."""
         grid = self.geometry.axial()
-        return type(self)(self.geometry.reorder(self.voxels, grid), grid)
+        return type(self)(self.geometry.reorder(self.voxels, grid), grid, self.nominal)
 
     def require_finite(self, name: str) -> None:
         """Refuse NaN and infinite values; `name` is what the message calls this image."""
@@ -45,7 +48,10 @@ class Volume:
             raise InputError(f"The {name} holds {bad:,} NaN or infinite voxels; export it without them.")
 
     def to_nifti(self) -> "Nifti1Image":
-        return _to_nifti(self.voxels, self.geometry)
+        image = nifti_image(self.voxels, self.geometry)
+        if self.nominal:
+            image.header["descrip"] = NOMINAL
+        return image
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,11 +63,11 @@ class Mask:
     origin: MaskOrigin
 
     def __post_init__(self) -> None:
-        _check_shape(self.voxels, self.geometry)
+        require_shape(self.voxels.shape, self.geometry)
 
     @classmethod
     def drawn(cls, labels: Volume, grid: Geometry) -> Self:
-        """Return the non-zero voxels of a user's label image on `grid`, which it must share."""
+        """Return the non-zero voxels of a user's label image on `grid`; see `onto_grid`."""
         labels.require_finite("mask")
         values = labels.voxels[labels.voxels != 0]
         if values.size and values.min() != values.max():
@@ -71,37 +77,26 @@ class Mask:
                     "The mask holds fractions or negative values, as a scan or a probability map does; "
                     "give a label image with 0 outside the lesion."
                 )
-        return cls(labels.voxels != 0, labels.geometry, MaskOrigin.DRAWN).on(grid)
+        return cls(onto_grid(labels.voxels != 0, labels.geometry, grid), grid, MaskOrigin.DRAWN)
 
     def on(self, grid: Geometry) -> Self:
-        """Return this mask in the axis order of `grid`, which must hold the same voxels."""
-        own = self.geometry.aligned_with(grid)
-        if own.shape != grid.shape:
-            raise InputError(
-                f"The mask is {self.geometry.size_text} voxels but the scan is "
-                f"{grid.aligned_with(self.geometry).size_text}; export the mask on this scan's grid."
-            )
-        if (distance := own.distance_mm(grid)) > min(grid.spacing_mm) / 2:
-            raise InputError(
-                f"The mask lies up to {distance:.1f} mm away from the scan's voxels, so it may belong to "
-                "another scan; export the mask on this scan's grid."
-            )
-        return type(self)(self.geometry.reorder(self.voxels, grid), grid, self.origin)
+        """Return this mask on another grid of the same scan; see `onto_grid`."""
+        return type(self)(onto_grid(self.voxels, self.geometry, grid), grid, self.origin)
 
     @property
     def volume_ml(self) -> float:
         return int(np.count_nonzero(self.voxels)) * self.geometry.voxel_ml
 
     def to_nifti(self) -> "Nifti1Image":
-        return _to_nifti(self.voxels.astype(np.uint8), self.geometry)
+        return nifti_image(self.voxels.astype(np.uint8), self.geometry)
 
 
-def _check_shape(voxels: NDArray[Any], geometry: Geometry) -> None:
-    if voxels.shape != geometry.shape:
-        raise InputError(f"The voxels have shape {voxels.shape} but their geometry has {geometry.shape}.")
+def require_shape(shape: tuple[int, ...], geometry: Geometry) -> None:
+    if shape != geometry.shape:
+        raise InputError(f"The voxels have shape {shape} but their geometry has {geometry.shape}.")
 
 
-def _to_nifti(voxels: NDArray[Any], geometry: Geometry) -> "Nifti1Image":
+def nifti_image(voxels: NDArray[Any], geometry: Geometry) -> "Nifti1Image":
     from nibabel.nifti1 import Nifti1Image
 
     affine = geometry.affine[:, NIFTI_AXES]

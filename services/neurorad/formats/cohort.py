@@ -1,30 +1,43 @@
 """A cohort table: one row a patient, with image paths and clinical columns."""
 
+import os
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Literal
+from unicodedata import normalize
 
-from neurorad.core.clinical import NOT_MEASURED
+from neurorad.core.clinical import NOT_MEASURED, clinical_value
 from neurorad.core.errors import InputError
+from neurorad.core.layout import LAYOUT_FIELDS, UNSTATED, Layout
+from neurorad.core.manifest import ClinicalVariable
 from neurorad.formats.tables import Rows, readings
 
-_SYNONYMS = {"image": "flair"}
+ImageColumn = Literal["flair", "mask"]
+
+_SYNONYMS = {"image": "flair", "slice order": "slice_order"}
+_SUMMARY_ROW = re.compile(
+    r"((grand |sub)?totals?|sum|summe|gesamt|mean|average|median|合计|总计|平均值?)\W*(\(?n ?= ?\d+\)?)?",
+    re.I,
+)
+_LISTED = 10
 
 
 @dataclass(frozen=True)
 class Case:
-    """One patient. The files need not exist: a case whose image is missing fails later, alone."""
+    """One patient. An image is None where its cell is blank."""
 
     id: str
     site: str | None
     flair: Path | None
     mask: Path | None
     values: Mapping[str, str]  # every other column as text, "" where blank
+    layout: Layout = UNSTATED  # of pictures
 
-    def require(self, column: Literal["flair", "mask"]) -> Path:
+    def require(self, column: ImageColumn) -> Path:
         if (path := self.flair if column == "flair" else self.mask) is None:
             raise InputError(f"The {column} cell is blank.")
         return path
@@ -36,11 +49,22 @@ class Cohort:
     cases: tuple[Case, ...]
 
 
-def read_cohort(path: str | PathLike[str], needs: Iterable[str] = ()) -> Cohort:
-    """Read a CSV or xlsx cohort. Image paths are relative to the table, and messages name rows, not ids."""
+def read_cohort(
+    path: str | PathLike[str],
+    needs: Iterable[str] = (),
+    files: Iterable[ImageColumn] = (),
+    variables: Sequence[ClinicalVariable] = (),
+    id_column: str = "id",
+) -> Cohort:
+    """Read a CSV or xlsx cohort. Image paths are relative to the table, and messages name rows, not ids.
+
+    The columns in `needs` must be there. Repeated ids, paths in the columns `files` that lead nowhere, and
+    cells that are no value of `variables` are refused together.
+    """
     path = Path(path)
-    rows, header_index = _find_table(path)
-    header = _names(rows[header_index])
+    rows, header_index = _find_table(path, id_name := _name(id_column))
+    titles = _names(rows[header_index])
+    header = ["id" if name == id_name else name for name in titles]
     columns = [name for name in header if name]
     if repeated := [name for name in columns if columns.count(name) > 1]:
         raise InputError(f"The table has more than one {repeated[0][:40]!r} column; keep or rename one.")
@@ -49,31 +73,49 @@ def read_cohort(path: str | PathLike[str], needs: Iterable[str] = ()) -> Cohort:
             f"The table has no column {absent[0]!r}; its columns are {', '.join(columns)[:300]}."
         )
 
+    body = [
+        (number, row)
+        for number, row in enumerate(rows[header_index + 1 :], header_index + 2)
+        if any(row) and _names(row) != titles  # joined tables repeat their header
+    ]
     cases = {
         number: _case(number, header, row, path.absolute().parent)
-        for number, row in enumerate(rows[header_index + 1 :], header_index + 2)
-        if any(row) and _names(row) != header  # joined tables repeat their header
+        for number, row in body
+        if not _is_summary(row[: header.index("id") + 1])
     }
     if not cases:
         raise InputError("The table has a header but no rows below it.")
-    _require_distinct_ids(cases)
+    if problems := [*_repeated_ids(cases), *_missing_files(cases, files), *_bad_values(cases, variables)]:
+        raise InputError(" ".join(problems))
     return Cohort(tuple(columns), tuple(cases.values()))
 
 
-def _find_table(path: Path) -> tuple[Rows, int]:
-    """Return the first reading with an `id` cell, and the fullest row with one: titles may stand above it."""
+def _find_table(path: Path, id_name: str) -> tuple[Rows, int]:
+    """Return the first reading with an id cell, and the fullest row with one: titles may stand above it."""
     for rows in readings(path):
-        headers = [index for index, row in enumerate(rows) if "id" in _names(row)]
+        headers = [index for index, row in enumerate(rows) if id_name in _names(row)]
         if headers:
             return rows, max(headers, key=lambda index: sum(map(bool, rows[index])))
-    raise InputError("The table has no column named id; give each patient an id in a column of that name.")
+    raise InputError(
+        f"The table has no column named {id_name}; give each patient an id in a column of that name."
+    )
+
+
+def _name(cell: str) -> str:
+    name = " ".join(normalize("NFKC", cell).casefold().split())
+    return _SYNONYMS.get(name, name)
 
 
 def _names(row: list[str]) -> list[str]:
-    names = [" ".join(cell.casefold().split()) for cell in row]
+    names = [_name(cell) for cell in row]
     while names and not names[-1]:
         names.pop()
-    return [_SYNONYMS.get(name, name) for name in names]
+    return names
+
+
+def _is_summary(up_to_id: list[str]) -> bool:
+    """Whether a row is a spreadsheet's total, whose label stands in the id column or to its left."""
+    return bool(_SUMMARY_ROW.fullmatch(_name(next(filter(None, reversed(up_to_id)), ""))))
 
 
 def _case(number: int, header: list[str], row: list[str], folder: Path) -> Case:
@@ -83,10 +125,17 @@ def _case(number: int, header: list[str], row: list[str], folder: Path) -> Case:
             "values that hold a comma in quotation marks."
         )
     cells = {name: cell for name, cell in zip(header, row + [""] * len(header), strict=False) if name}
-    if not (identifier := cells.pop("id")):
+    if not (identifier := normalize("NFKC", cells.pop("id"))):
         raise InputError(f"Row {number} of the table has no id; fill it in or delete the row.")
     site, flair, mask = (cells.pop(name, "") for name in ("site", "flair", "mask"))
-    return Case(identifier, site or None, _image_path(flair, folder), _image_path(mask, folder), cells)
+    stated = (cells.get(name, "") for name in LAYOUT_FIELDS)
+    try:
+        layout = Layout.parse(*(None if cell.casefold() in NOT_MEASURED else cell for cell in stated))
+    except InputError as error:
+        raise InputError(f"Row {number} of the table: {error}") from None
+    return Case(
+        identifier, site or None, _image_path(flair, folder), _image_path(mask, folder), cells, layout
+    )
 
 
 def _image_path(cell: str, folder: Path) -> Path | None:
@@ -95,10 +144,34 @@ def _image_path(cell: str, folder: Path) -> Path | None:
     return folder / cell.strip('"').replace("\\", "/")  # Explorer's "Copy as path" adds the quotes
 
 
-def _require_distinct_ids(cases: Mapping[int, Case]) -> None:
+def _repeated_ids(cases: Mapping[int, Case]) -> Iterator[str]:
     numbers = defaultdict(list)
     for number, case in cases.items():
         numbers[case.id].append(str(number))
-    if repeats := [" and ".join(rows[:5]) for rows in numbers.values() if len(rows) > 1]:
-        listed = ", ".join(f"rows {rows}" for rows in repeats[:10]) + (" and more" if repeats[10:] else "")
-        raise InputError(f"The table repeats an id in {listed}; give each patient one row.")
+    if repeats := [f"rows {' and '.join(rows[:5])}" for rows in numbers.values() if len(rows) > 1]:
+        yield f"The table repeats an id in {_listed(repeats)}; give each patient one row."
+
+
+def _missing_files(cases: Mapping[int, Case], columns: Iterable[ImageColumn]) -> Iterator[str]:
+    for column in columns:
+        paths = {number: getattr(case, column) for number, case in cases.items()}
+        # Path.exists raises for a name that is too long or a folder that is closed.
+        if rows := [f"row {row}" for row, path in paths.items() if path and not os.path.exists(path)]:  # noqa: PTH110
+            yield f"The {column} file does not exist in {_listed(rows)}; paths are relative to the table."
+
+
+def _bad_values(cases: Mapping[int, Case], variables: Sequence[ClinicalVariable]) -> Iterator[str]:
+    for variable in variables:
+        errors = {}
+        for number, case in cases.items():
+            try:
+                clinical_value(variable, case.values.get(_name(variable.name)))
+            except InputError as error:
+                errors[f"row {number}"] = str(error)
+        if errors:
+            (first, cause), *others = errors.items()
+            yield f"In {first}, {cause}" + f" See also {_listed([row for row, _ in others])}." * bool(others)
+
+
+def _listed(places: Sequence[str]) -> str:
+    return ", ".join(places[:_LISTED]) + (f" and {len(places) - _LISTED} more" if places[_LISTED:] else "")

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from itertools import islice
 from os import PathLike
 from pathlib import Path
+from threading import Lock
 from typing import IO, NoReturn
 from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile, ZipInfo
 
@@ -14,9 +15,15 @@ from neurorad.core.errors import InputError, LimitError, NeuroradError
 from neurorad.core.limits import MAX_FILES, MAX_UNPACKED_BYTES
 
 ZIP_SIGNATURE = b"PK\x03\x04"
+WANTED = "give a NIfTI or NRRD file, or DICOM files or pictures of slices as a folder or zip"
+WARNING_FILTERS = Lock()  # held while they are changed: they belong to the process, not to a thread
 
 # Opens a file or a zip member anew. It has no name, so nothing can come to depend on one or repeat it.
 Opener = Callable[[], IO[bytes]]
+
+
+def opener_of(path: Path) -> Opener:
+    return lambda: path.open("rb")
 
 
 def list_files(paths: str | PathLike[str] | Iterable[str | PathLike[str]]) -> list[Path]:
@@ -25,7 +32,7 @@ def list_files(paths: str | PathLike[str] | Iterable[str | PathLike[str]]) -> li
     found = list(islice((file for path in given for file in _files_at(path)), MAX_FILES + 1))
     _check_count(len(found))
     if not found:
-        raise InputError("There is no file to read; give a NIfTI file, or a DICOM series as a folder or zip.")
+        raise InputError(f"There is no file to read; {WANTED}.")
     return list(dict.fromkeys(found))
 
 

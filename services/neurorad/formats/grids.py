@@ -8,6 +8,7 @@ from neurorad.core.geometry import Geometry
 
 # An affine of 0.5 mm voxels that was rounded to two decimals is out of square by up to a degree.
 MAX_SHEAR_DEGREES = 2.0
+LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 
 def square_grid(shape: tuple[int, int, int], affine: NDArray[np.float64]) -> Geometry:

@@ -16,11 +16,12 @@ class Kind(StrEnum):
     DICOM = "DICOM"
     NIFTI = "NIfTI"
     ZIP = "a zip"
-    PAIR = "an Analyze or NIfTI .hdr/.img pair"
     NRRD = "NRRD"
+    PICTURE = "pictures"
+    BROKEN_DICOM = "a DICOM file that has lost its start or all but its start"
+    PAIR = "an Analyze or NIfTI .hdr/.img pair"
     METAIMAGE = "MetaImage"
     PAR_REC = "PAR/REC"
-    PICTURE = "a picture (PNG, JPEG or TIFF) with no voxel size"
     ARCHIVE = "a tar, RAR or 7z archive"
     GZIP = "gzip-compressed data other than NIfTI"
     LFS_POINTER = "a Git LFS pointer whose file was never fetched"
@@ -43,7 +44,10 @@ _SIGNATURES = (
     (Kind.PICTURE, rb"\x89PNG|\xff\xd8\xff|II\*\0|MM\0\*"),
     (Kind.ARCHIVE, rb".{257}ustar|Rar!|7z\xbc\xaf"),
     (Kind.LFS_POINTER, rb"version https://git-lfs"),
-    (Kind.EMPTY, rb"\Z"),
+    # A first element or a transfer syntax behind a wrong signature; or a preamble and no more.
+    (Kind.BROKEN_DICOM, rb".{132}\x02\0[\0\1]\0(UL|OB)|.{0,512}\x02\0\x10\0UI..1\.2\.840\.10008"),
+    (Kind.BROKEN_DICOM, rb"\0{1,128}(D|DI|DIC)?\Z|\0{128}.*\x08\0\x16\0....1\.2\.840\.10008"),
+    (Kind.EMPTY, rb"\0*\Z"),
 )
 
 

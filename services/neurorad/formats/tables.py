@@ -10,11 +10,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, TextIO
 
+from charset_normalizer import from_bytes
+
 from neurorad.core.errors import InputError
 from neurorad.formats.files import ZIP_SIGNATURE, refusing, zip_members
 
 Rows = list[list[str]]  # the first is row 1 as a spreadsheet shows it
 
+_ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]  # what Excel writes in the West and in China
 _XLS_SIGNATURE = b"\xd0\xcf\x11\xe0"
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
@@ -33,10 +36,9 @@ def readings(path: Path) -> Iterator[Rows]:
     if content.startswith(ZIP_SIGNATURE):
         yield from _sheets(content)
         return
-    try:
-        text = content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError("The table is not UTF-8 text; save it as CSV UTF-8 or xlsx.") from None
+    if (decoded := from_bytes(content, cp_isolation=_ENCODINGS).best()) is None:
+        raise InputError("The table is not text in a known encoding; save it as CSV UTF-8 or xlsx.")
+    text = str(decoded)
     splits = [_split(text, separator) for separator in ",;\t|"]
     yield from (rows for rows in splits if rows is not None)
     if None in splits:

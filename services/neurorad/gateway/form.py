@@ -4,6 +4,7 @@ Starlette's own parser holds every file open, with up to 1 MiB of each in memory
 thousands of files would turn into gigabytes.
 """
 
+import asyncio
 import json
 from typing import NamedTuple
 
@@ -12,12 +13,14 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 from starlette.requests import ClientDisconnect, Request
 
 from neurorad.core.errors import AbandonedError, InputError, LimitError
+from neurorad.core.layout import LAYOUT_FIELDS
 from neurorad.core.limits import MAX_FIELD_BYTES
 from neurorad.core.study import Clinical
 from neurorad.gateway.core import without_repeats
 from neurorad.rpc.files import ROLES, Spool
 
-_TEXT_FIELDS = ("model", "clinical")
+_TEXT_FIELDS = ("model", "clinical", *LAYOUT_FIELDS)
+_MAX_NAME_BYTES = 512
 _MALFORMED = "The multipart body is cut off or malformed; send it again."
 
 
@@ -46,6 +49,9 @@ async def read_form(request: Request, spool: Spool) -> Form:
         raise AbandonedError("The caller left during the upload.") from None
     if not parts.complete:  # a series that lost its last files could still look whole
         raise InputError(_MALFORMED)
+    for name in LAYOUT_FIELDS:
+        spool.describe(name, parts.text(name))
+    await asyncio.to_thread(spool.arrange)
     return Form(parts.text("model").strip(), _clinical(parts.text("clinical")))
 
 
@@ -57,7 +63,7 @@ class _Parts:
         self._spool = spool
         self._fields: dict[str, bytearray] = {}
         self._header_name, self._header_value = bytearray(), bytearray()
-        self._name = ""
+        self._name = self._file_name = ""
         self.parser = MultipartParser(
             boundary,
             {
@@ -78,12 +84,13 @@ class _Parts:
         if self._header_name.lower() == b"content-disposition":
             _, options = parse_options_header(bytes(self._header_value))
             self._name = options.get(b"name", b"").decode(errors="replace")
+            self._file_name = options.get(b"filename", b"")[-_MAX_NAME_BYTES:].decode(errors="replace")
         self._header_name.clear()
         self._header_value.clear()
 
     def _start_part(self) -> None:
         if self._name in ROLES:
-            self._spool.start(self._name)
+            self._spool.start(self._name, self._file_name)
         elif self._name not in _TEXT_FIELDS:
             # Ignoring a misspelt `mask` would answer with a predicted one.
             names = ", ".join((*ROLES, *_TEXT_FIELDS))
@@ -102,7 +109,7 @@ class _Parts:
             self._fields[self._name] += data[start:end]
 
     def _end_part(self) -> None:
-        self._name = ""
+        self._name = self._file_name = ""
 
     def _end_body(self) -> None:
         self.complete = True

@@ -10,6 +10,7 @@ from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from neurorad.core.errors import AbandonedError
+from neurorad.core.layout import SliceOrder
 from neurorad.core.result import NOTICE, Result
 from neurorad.gateway.core import Gateway
 from neurorad.gateway.form import read_form
@@ -23,9 +24,16 @@ _FORM = {
     "properties": {
         "flair": {
             **_FILES,
-            "description": "A NIfTI file, or a DICOM series as one zip or as repeated parts.",
+            "description": "A NIfTI or NRRD file; or a DICOM series or study, or pictures of slices, as one "
+            "zip or as repeated parts. Pictures are ordered by the numbers in their file names.",
         },
-        "mask": {**_FILES, "description": "A lesion mask on the FLAIR's grid, which replaces segmentation."},
+        "mask": {**_FILES, "description": "A lesion mask of that FLAIR, which replaces segmentation."},
+        "spacing": {
+            "type": "string",
+            "description": "For pictures: pixel width, pixel height and slice distance in mm.",
+            "examples": ["0.9x0.9x6"],
+        },
+        "slice_order": {"type": "string", "enum": list(SliceOrder), "description": "For pictures."},
         "model": {"type": "string", "description": "A name from /v1/models; the default model if absent."},
         "clinical": {
             "type": "string",

@@ -29,7 +29,7 @@ class ModelList(BaseModel):
 
 
 class Lesion(BaseModel):
-    volume_ml: float
+    volume_ml: float | None = Field(description="Null for pictures without `spacing` and `slice_order`.")
     count: int
     origin: MaskOrigin
 
@@ -58,6 +58,7 @@ class Prediction(BaseModel):
         description="Null unless the status is ok and the model has a classifier."
     )
     messages: list[str]
+    notes: list[str] = Field(description="Those of `messages` that only say how the input was read.")
     timings_ms: dict[str, float]
     notice: str
     mask_nifti_gz_base64: str = Field(description="The mask as a gzipped NIfTI file on the input's own grid.")
@@ -73,6 +74,7 @@ class Prediction(BaseModel):
             risk=Risk(**self.risk.model_dump(exclude={"positive"})) if self.risk else None,
             messages=tuple(self.messages),
             timings_ms=self.timings_ms,
+            notes=tuple(self.notes),
         )
 
 

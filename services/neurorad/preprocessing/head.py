@@ -14,7 +14,7 @@ from neurorad.core.scan import Head
 _CELL_MM = 4.0  # coarse enough to average noise away, and to cost the same for every matrix size
 _TISSUE_FRACTION = 0.35  # of the way from air to typical tissue
 _CORE_DEPTH = 0.35  # of the head's greatest depth; scalp and orbits lie shallower
-_MAX_TOP_AREA = 0.65  # of the largest slice's area
+IN_PLANE = np.array([[[0, 1, 0], [1, 1, 1], [0, 1, 0]]], np.bool_)  # neighbours within a slice
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,16 +53,15 @@ class Outline:
         return Head(low, high, centre)
 
     @property
-    def reaches_vertex(self) -> bool:
-        """Whether the head narrows before the slices end."""
-        areas = self.inside.sum(axis=(1, 2))
-        return bool(areas[np.flatnonzero(areas)[-1]] <= _MAX_TOP_AREA * areas.max())
+    def hull(self) -> NDArray[np.bool_]:
+        """Cells with head on both sides in their row, which takes in cavities that are open to the air."""
+        from_right, from_left = (np.logical_or.accumulate(self.inside[..., ::way], axis=2) for way in (1, -1))
+        return np.asarray(from_right & from_left[..., ::-1])
 
 
 def _solid(tissue: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """Return the large connected parts of `tissue`, with the holes of each slice filled."""
-    in_plane = ndimage.generate_binary_structure(2, 1)[None]
-    labels, _ = ndimage.label(ndimage.binary_fill_holes(tissue, in_plane))
+    labels, _ = ndimage.label(ndimage.binary_fill_holes(tissue, IN_PLANE))
     sizes = np.bincount(labels.ravel())
     sizes[0] = 0
     # A blank slice can cut the head in two, so more than the largest part is kept.

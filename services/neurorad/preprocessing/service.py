@@ -22,7 +22,7 @@ class Service(Stage):
         add_PreprocessingServiceServicer_to_server(self, server)  # type: ignore[arg-type]
 
     def warm_up(self) -> None:
-        for reader in ("nifti", "dicom.series"):
+        for reader in ("nrrd", "dicom.choice", "dicom.segmentation"):
             import_module(f"neurorad.formats.{reader}")
 
     async def Preprocess(

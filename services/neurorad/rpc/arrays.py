@@ -34,11 +34,12 @@ class Outbox:
     def scan(self, scan: Scan) -> pb.Scan:
         self._arrays.append(np.ascontiguousarray(scan.image.voxels, "<f4"))
         return pb.Scan(
-            image=pb.Volume(geometry=_encode_geometry(scan.image.geometry)),
+            image=pb.Volume(geometry=_encode_geometry(scan.image.geometry), nominal=scan.image.nominal),
             head=pb.Head(low_mm=scan.head.low_mm, high_mm=scan.head.high_mm, centre_mm=scan.head.centre_mm),
             source=_encode_geometry(scan.source),
             mask=self.mask(scan.mask) if scan.mask else None,
             concerns=scan.concerns,
+            notes=scan.notes,
         )
 
     def mask(self, mask: Mask) -> pb.Mask:
@@ -71,10 +72,11 @@ class Inbox(Generic[Message]):
 
     async def scan(self, scan: pb.Scan) -> Scan:
         grid = _decode_geometry(scan.image.geometry)
-        image = Volume((await self._take(4 * prod(grid.shape))).view("<f4").reshape(grid.shape), grid)
+        voxels = (await self._take(4 * prod(grid.shape))).view("<f4").reshape(grid.shape)
+        image = Volume(voxels, grid, scan.image.nominal)
         head = Head(_triple(scan.head.low_mm), _triple(scan.head.high_mm), _triple(scan.head.centre_mm))
         mask = await self.mask(scan.mask) if scan.HasField("mask") else None
-        return Scan(image, head, _decode_geometry(scan.source), mask, tuple(scan.concerns))
+        return Scan(image, head, _decode_geometry(scan.source), mask, tuple(scan.concerns), tuple(scan.notes))
 
     async def mask(self, mask: pb.Mask) -> Mask:
         grid = _decode_geometry(mask.geometry)

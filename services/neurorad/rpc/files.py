@@ -2,27 +2,27 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import fields
-from os import PathLike
-from pathlib import Path
+from pathlib import Path, PurePath, PureWindowsPath
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from neurorad.core.errors import InputError, LimitError
+from neurorad.core.layout import Layout
 from neurorad.core.limits import MAX_FILES
 from neurorad.core.study import ImageSource, Study
-from neurorad.core.volume import NIFTI_AXES
-from neurorad.formats.files import list_files, refusing
-from neurorad.formats.images import read
+from neurorad.core.volume import NIFTI_AXES, NOMINAL
+from neurorad.formats.files import WANTED, refusing
+from neurorad.formats.images import files_in, read
+from neurorad.formats.selection import select_paths
 from neurorad.rpc.admission import Reserve
 
 CHUNK_BYTES = 2**20
-ROLES = tuple(field.name for field in fields(Study))
+ROLES = ("flair", "mask")
 _WIDER = {"bool": "uint8", "float16": "float32"}  # NIfTI has neither
 
 
 class Part(NamedTuple):
-    """One file of a study, on disk or in memory. Its name never travels."""
+    """One file of a study, on disk or in memory, or one field of its layout. A file's name never travels."""
 
     role: str
     content: Path | bytes
@@ -42,13 +42,13 @@ class Part(NamedTuple):
 def parts_of(study: Study) -> list[Part]:
     """Return the files that give the same images as `study` when they are read elsewhere."""
     sources = ((role, getattr(study, role)) for role in ROLES)
-    return [Part(role, file) for role, source in sources if source is not None for file in _files_of(source)]
+    files = [Part(role, file) for role, source in sources if source is not None for file in _files_of(source)]
+    return [*(Part(name, text.encode()) for name, text in study.layout.to_fields().items()), *files]
 
 
 def _files_of(source: ImageSource) -> Sequence[Path | bytes]:
-    paths = [source] if isinstance(source, str | PathLike) else source
-    if isinstance(paths, Sequence) and all(isinstance(path, str | PathLike) for path in paths):
-        return list_files(paths)
+    if (files := files_in(source)) is not None:
+        return [file.handle for file in files]
 
     from nibabel.nifti2 import Nifti2Image
 
@@ -57,6 +57,7 @@ def _files_of(source: ImageSource) -> Sequence[Path | bytes]:
     voxels = volume.voxels.astype(_WIDER.get(volume.voxels.dtype.name, volume.voxels.dtype), copy=False)
     image = Nifti2Image(voxels.T, None, dtype=voxels.dtype)
     image.header.set_sform(volume.geometry.affine[:, NIFTI_AXES], "scanner")
+    image.header["descrip"] = NOMINAL if volume.nominal else b""
     return [image.to_bytes()]
 
 
@@ -66,15 +67,34 @@ class Spool:
     def __init__(self, folder: Path, max_bytes: int, reserve: Reserve) -> None:
         self._folder, self._max_bytes, self._reserve = folder, max_bytes, reserve
         self._paths: dict[str, list[Path]] = {role: [] for role in ROLES}
+        self._names: dict[Path, PurePath] = {}  # as the sender gave them; never stored or passed on
+        self._layout: dict[str, str] = {}
         self._size = 0
 
-    def start(self, role: str) -> None:
+    def start(self, role: str, name: str = "") -> None:
         """Begin another file of the image `role`."""
         paths = self._paths[role]
         if len(paths) >= MAX_FILES:
             raise LimitError(f"The upload holds more than {MAX_FILES:,} files; send one series only.")
         paths.append(self._folder / f"{role}-{len(paths):05}")
         paths[-1].touch(mode=0o600)
+        if name:
+            self._names[paths[-1]] = PureWindowsPath(name)  # which splits at either kind of slash
+
+    def describe(self, field: str, text: str) -> None:
+        """Take one field of the pictures' layout, if it is not empty."""
+        if text and self._layout.setdefault(field, text) != text:
+            raise InputError(f"The request has `{field}` twice with different values; send it once.")
+
+    def arrange(self) -> None:
+        """Keep and order the files as their own names say, if each has one. Else they stay as sent."""
+        for role, paths in self._paths.items():
+            if len({self._names.get(path) for path in paths} - {None}) == len(paths) > 1:
+                files = select_paths((self._names[path], path) for path in paths)
+                paths[:] = (
+                    file.handle.rename(self._folder / f"{role}-arranged-{index:05}")
+                    for index, file in enumerate(files)
+                )
 
     def write(self, role: str, data: bytes) -> None:
         """Add to the latest file of the image `role`."""
@@ -94,10 +114,8 @@ class Spool:
 
     def study(self) -> Study:
         if not self._paths["flair"]:
-            raise InputError(
-                "The request has no `flair`; send a NIfTI file, or a DICOM series as files or a zip."
-            )
-        return Study(**{role: paths for role, paths in self._paths.items() if paths})
+            raise InputError(f"The request has no `flair`; {WANTED}.")
+        return Study(self._paths["flair"], self._paths["mask"] or None, Layout.parse(**self._layout))
 
 
 @contextmanager

@@ -1,11 +1,7 @@
 """Decoding a DICOM file's pixel data."""
 
-import pickle
-import subprocess
-import sys
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from math import prod
+from math import ceil, prod
 from typing import Any
 
 import numpy as np
@@ -14,6 +10,7 @@ from pydicom.pixels.decoders.base import get_decoder
 from pydicom.uid import UID
 
 from neurorad.core.errors import InputError
+from neurorad.formats.dicom import isolated
 from neurorad.formats.dicom.quiet import DAMAGED, quiet_pydicom
 from neurorad.formats.files import Opener, refusing
 
@@ -31,12 +28,17 @@ class Encoding:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(f"{'i' if self.signed else 'u'}{self.bits_allocated // 8}")
+        return np.dtype(f"{'i' if self.signed else 'u'}{ceil(self.bits_allocated / 8)}")
 
     @property
     def nbytes(self) -> int:
         """The size of the decoded pixels."""
         return prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def stored_bytes(self) -> int:
+        """The size without compression, where eight pixels of a binary SEG share a byte."""
+        return ceil(prod(self.shape) * self.bits_allocated / 8)
 
     @property
     def compressed(self) -> bool:
@@ -53,21 +55,17 @@ class StoredPixels:
     encoding: Encoding
 
 
-def decode(files: Sequence[StoredPixels]) -> Iterator[NDArray[Any]]:
-    """Yield each file's stored values as (frame, row, column)."""
-    compressed = _decompress([file for file in files if file.encoding.compressed])
-    for file in files:
-        if file.encoding.compressed:
-            yield next(compressed)
-        else:
-            content = _content(file)
-            with quiet_pydicom():
-                array = _decode(content, file.encoding)
-            yield array
+def decode(file: StoredPixels) -> NDArray[Any]:
+    """Return a file's stored values as (frame, row, column)."""
+    content = _content(file)
+    if file.encoding.compressed:
+        return _decompress(content, file.encoding)
+    with quiet_pydicom():
+        return _decode(content, file.encoding)
 
 
 def _content(file: StoredPixels) -> bytes:
-    size = file.encoding.nbytes
+    size = file.encoding.stored_bytes
     if not file.encoding.compressed and file.length not in (size, size + 1):
         raise InputError(DAMAGED)
     with refusing(DAMAGED), file.opener() as stream:
@@ -78,6 +76,10 @@ def _content(file: StoredPixels) -> bytes:
 
 def _decode(content: bytes, encoding: Encoding) -> NDArray[Any]:
     frames, rows, columns = encoding.shape
+    if encoding.bits_allocated == 1 and not encoding.compressed:
+        # PS3.5 8.1.1: the first pixel is the lowest bit, and a frame may start inside a byte.
+        packed = np.frombuffer(content, np.uint8, encoding.stored_bytes)
+        return np.unpackbits(packed, count=encoding.nbytes, bitorder="little").reshape(encoding.shape)
     options: dict[str, Any] = {
         "number_of_frames": frames,
         "rows": rows,
@@ -89,36 +91,22 @@ def _decode(content: bytes, encoding: Encoding) -> NDArray[Any]:
         "pixel_representation": int(encoding.signed),
         "pixel_keyword": "PixelData",
     }
-    stored = content if encoding.compressed else content[: encoding.nbytes]
+    stored = content if encoding.compressed else content[: encoding.stored_bytes]
     array, _ = get_decoder(UID(encoding.syntax)).as_array(stored, **options)
     return array.reshape(encoding.shape).astype(encoding.dtype, copy=False)
 
 
-def _decompress(files: Sequence[StoredPixels]) -> Iterator[NDArray[Any]]:
+def _decompress(content: bytes, encoding: Encoding) -> NDArray[Any]:
     """Decode in a child process: on damaged data GDCM can abort or never return, and a server must go on."""
-    size = sum(file.encoding.nbytes for file in files)
-    try:
-        decoded = subprocess.run(
-            [sys.executable, "-P", "-c", f"import {__name__} as pixels; pixels._run_child()"],
-            input=pickle.dumps([(_content(file), file.encoding) for file in files]),
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            timeout=_CHILD_START_SECONDS + size / _SLOWEST_BYTES_PER_SECOND,
-            check=True,
-        ).stdout
-    except subprocess.SubprocessError:
-        decoded = b""
-    if len(decoded) != size:
+    timeout_s = _CHILD_START_SECONDS + encoding.nbytes / _SLOWEST_BYTES_PER_SECOND
+    decoded = isolated.call(_decode_to_bytes, (content, encoding), encoding.nbytes, timeout_s)
+    if decoded is None:
         raise InputError(
-            f"The series' compressed pixels ({UID(files[0].encoding.syntax).name}) are cut off, damaged or "
-            "of a kind that cannot be decoded; export the series uncompressed."
+            f"The series' compressed pixels ({UID(encoding.syntax).name}) are cut off, damaged or of a kind "
+            "that cannot be decoded; export the series uncompressed."
         )
-    offset = 0
-    for encoding in (file.encoding for file in files):
-        yield np.ndarray(encoding.shape, encoding.dtype, decoded, offset)
-        offset += encoding.nbytes
+    return np.ndarray(encoding.shape, encoding.dtype, decoded)
 
 
-def _run_child() -> None:
-    for content, encoding in pickle.load(sys.stdin.buffer):
-        sys.stdout.buffer.write(_decode(content, encoding).tobytes())
+def _decode_to_bytes(content: bytes, encoding: Encoding) -> bytes:
+    return _decode(content, encoding).tobytes()

@@ -133,6 +133,7 @@ class Result(_message.Message):
     MESSAGES_FIELD_NUMBER: _builtins.int
     TIMINGS_MS_FIELD_NUMBER: _builtins.int
     NOTICE_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
     status: Global___Status.ValueType
     model_name: _builtins.str
     model_digest: _builtins.str
@@ -153,6 +154,10 @@ class Result(_message.Message):
     def timings_ms(self) -> _containers.RepeatedCompositeFieldContainer[_types_pb2.NamedValue]:
         """For each stage that ran, with its hop."""
 
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those of `messages` that only say how the input was read, such as which series."""
+
     def __init__(
         self,
         *,
@@ -165,10 +170,11 @@ class Result(_message.Message):
         messages: _abc.Iterable[_builtins.str] | None = ...,
         timings_ms: _abc.Iterable[_types_pb2.NamedValue] | None = ...,
         notice: _builtins.str = ...,
+        notes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["measurements", b"measurements", "risk", b"risk"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["mask_origin", b"mask_origin", "measurements", b"measurements", "messages", b"messages", "model_digest", b"model_digest", "model_name", b"model_name", "notice", b"notice", "risk", b"risk", "status", b"status", "timings_ms", b"timings_ms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["mask_origin", b"mask_origin", "measurements", b"measurements", "messages", b"messages", "model_digest", b"model_digest", "model_name", b"model_name", "notes", b"notes", "notice", b"notice", "risk", b"risk", "status", b"status", "timings_ms", b"timings_ms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

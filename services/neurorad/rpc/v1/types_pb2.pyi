@@ -97,16 +97,20 @@ class Volume(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     GEOMETRY_FIELD_NUMBER: _builtins.int
+    NOMINAL_FIELD_NUMBER: _builtins.int
+    nominal: _builtins.bool
+    """True if the geometry is a stand-in, as for pictures whose spacing and slice order were not given."""
     @_builtins.property
     def geometry(self) -> Global___Geometry: ...
     def __init__(
         self,
         *,
         geometry: Global___Geometry | None = ...,
+        nominal: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["geometry", b"geometry"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["geometry", b"geometry"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["geometry", b"geometry", "nominal", b"nominal"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -178,6 +182,7 @@ class Scan(_message.Message):
     SOURCE_FIELD_NUMBER: _builtins.int
     MASK_FIELD_NUMBER: _builtins.int
     CONCERNS_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def image(self) -> Global___Volume:
         """Air is 0 and typical brain is 1."""
@@ -196,6 +201,10 @@ class Scan(_message.Message):
     def concerns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Failed quality checks; each withholds the risk."""
 
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """How the input was read, such as which series; these withhold nothing."""
+
     def __init__(
         self,
         *,
@@ -204,10 +213,11 @@ class Scan(_message.Message):
         source: Global___Geometry | None = ...,
         mask: Global___Mask | None = ...,
         concerns: _abc.Iterable[_builtins.str] | None = ...,
+        notes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["head", b"head", "image", b"image", "mask", b"mask", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["concerns", b"concerns", "head", b"head", "image", b"image", "mask", b"mask", "source", b"source"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["concerns", b"concerns", "head", b"head", "image", b"image", "mask", b"mask", "notes", b"notes", "source", b"source"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -215,28 +225,40 @@ Global___Scan: _TypeAlias = Scan  # noqa: Y015
 
 @_typing.final
 class FileChunk(_message.Message):
-    """A file or a piece of one: NIfTI (gzipped or not), a zip, or one DICOM file of a series. Names are not sent."""
+    """A file or a piece of one: NIfTI, NRRD, a zip, one DICOM file or one picture of a slice.
+    Names are not sent, so send pictures in the order of their slices.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
     ROLE_FIELD_NUMBER: _builtins.int
     DATA_FIELD_NUMBER: _builtins.int
     CONTINUES_FIELD_NUMBER: _builtins.int
+    SPACING_FIELD_NUMBER: _builtins.int
+    SLICE_ORDER_FIELD_NUMBER: _builtins.int
     role: Global___ImageRole.ValueType
     data: _builtins.bytes
     """At most 1 MiB."""
     continues: _builtins.bool
     """True if `data` continues the file of the chunk before; false starts a new file."""
+    spacing: _builtins.str
+    """Only for pictures, and on one chunk of a request: pixel width, pixel height and slice distance in
+    millimetres, such as "0.9x0.9x6". Without it and `slice_order`, pictures get no volume and no risk.
+    """
+    slice_order: _builtins.str
+    """Likewise: "foot-to-head" or "head-to-foot"."""
     def __init__(
         self,
         *,
         role: Global___ImageRole.ValueType = ...,
         data: _builtins.bytes = ...,
         continues: _builtins.bool = ...,
+        spacing: _builtins.str = ...,
+        slice_order: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["continues", b"continues", "data", b"data", "role", b"role"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["continues", b"continues", "data", b"data", "role", b"role", "slice_order", b"slice_order", "spacing", b"spacing"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -279,6 +301,7 @@ class Measurements(_message.Message):
     COUNT_FIELD_NUMBER: _builtins.int
     FEATURES_FIELD_NUMBER: _builtins.int
     volume_ml: _builtins.float
+    """Absent from a result for pictures whose spacing and slice order were not given."""
     count: _builtins.int
     """Lesions that touch at no face, edge or corner."""
     @_builtins.property
@@ -286,15 +309,17 @@ class Measurements(_message.Message):
     def __init__(
         self,
         *,
-        volume_ml: _builtins.float = ...,
+        volume_ml: _builtins.float | None = ...,
         count: _builtins.int = ...,
         features: _abc.Iterable[Global___NamedValue] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_volume_ml", b"_volume_ml", "volume_ml", b"volume_ml"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "features", b"features", "volume_ml", b"volume_ml"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_volume_ml", b"_volume_ml", "count", b"count", "features", b"features", "volume_ml", b"volume_ml"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__volume_ml: _TypeAlias = _typing.Literal["volume_ml"]  # noqa: Y015
+    _WhichOneofArgType__volume_ml: _TypeAlias = _typing.Literal["_volume_ml", b"_volume_ml"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__volume_ml) -> _WhichOneofReturnType__volume_ml | None: ...
 
 Global___Measurements: _TypeAlias = Measurements  # noqa: Y015
 

@@ -1,0 +1,108 @@
+"""A DICOM file's header, and where its pixels lie."""
+
+from collections.abc import Iterator
+from io import SEEK_END
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from pydicom.dataelem import RawDataElement
+from pydicom.dataset import Dataset
+from pydicom.filereader import read_dataset
+from pydicom.uid import UID, ImplicitVRLittleEndian
+
+from neurorad.core.errors import InputError
+from neurorad.formats.dicom.quiet import DAMAGED
+
+_PIXEL_DATA = 0x7FE00010
+_FLOAT_PIXEL_DATA = (0x7FE00008, 0x7FE00009)
+_TRAILING_GROUPS = (0x7FE1, 0xFFFA, 0xFFFC)  # vendors' raw data, signatures and padding
+_UNDEFINED_LENGTH = 0xFFFFFFFF
+_MAX_ELEMENT_BYTES = 2**28
+
+
+class Parsed(NamedTuple):
+    header: Dataset
+    syntax: UID
+    span: tuple[int, int] | None  # offset and length of the pixel data; None without any, or for a float map
+
+
+def parse(stream: IO[bytes]) -> Parsed:
+    """Read up to the pixels. pydicom converts values on first use, so use them under `quiet_pydicom`."""
+    syntax = _read_syntax(stream)
+    stopped_at = []
+
+    def stop(tag: int, vr: str | None, length: int) -> bool:
+        if 0 < int(tag) < _FLOAT_PIXEL_DATA[0]:  # a run of zeros would parse as endless empty elements
+            if _MAX_ELEMENT_BYTES < length < _UNDEFINED_LENGTH:
+                raise InputError(DAMAGED)
+            return False
+        stopped_at.append((int(tag), 8 if vr is None else 12, length))
+        return True
+
+    header = read_dataset(stream, syntax.is_implicit_VR, syntax.is_little_endian, stop_when=stop)  # type: ignore[arg-type]
+    if not stopped_at:
+        _require_whole(header, stream)
+        return Parsed(header, syntax, None)
+    tag, tag_bytes, length = stopped_at[-1]
+    if tag == _PIXEL_DATA:
+        return Parsed(header, syntax, (stream.tell() + tag_bytes, length))
+    if tag in _FLOAT_PIXEL_DATA or tag >> 16 in _TRAILING_GROUPS:
+        return Parsed(header, syntax, None)
+    raise InputError(DAMAGED)  # a wrong length has led the parser astray
+
+
+def frame_groups(header: Dataset) -> Iterator["Groups"]:
+    """Yield the attributes of each frame of an enhanced file, or those of a classic file once."""
+    shared = list(header.get("SharedFunctionalGroupsSequence") or ())
+    for own in header.get("PerFrameFunctionalGroupsSequence") or [None]:
+        yield Groups(header, shared if own is None else [own, *shared])
+
+
+class Groups(NamedTuple):
+    header: Dataset
+    holders: list[Dataset]
+
+    def find(self, sequence: str) -> Dataset:
+        """Return a functional group. A classic file keeps the same tags at the top."""
+        return next((item for holder in self.holders for item in holder.get(sequence) or ()), self.header)
+
+
+def numbers(dataset: Dataset, keyword: str, count: int, default: Any = None) -> NDArray[np.float64]:
+    value = dataset.get(keyword)
+    found = np.array(default if value in (None, "") else value, np.float64, ndmin=1)
+    if found.shape != (count,) or not np.abs(found).max() < 1e30:
+        raise InputError(f"A DICOM file has no usable {keyword}; export the scanner's original series.")
+    return found
+
+
+def hint(dataset: Dataset, *keywords: str) -> float:
+    """Return the first of some optional numbers, or 0. Anonymisers leave text in them, which is no fault."""
+    for keyword in keywords:
+        try:
+            if 0 < (value := float(dataset.get(keyword) or 0)) < 1e30:
+                return value
+        except (TypeError, ValueError):
+            continue
+    return 0.0
+
+
+def _read_syntax(stream: IO[bytes]) -> UID:
+    if stream.read(132)[128:] != b"DICM":
+        stream.seek(0)
+    meta = read_dataset(stream, False, True, stop_when=lambda tag, *_: tag >> 16 != 2)  # type: ignore[arg-type]
+    syntax: UID = meta.get("TransferSyntaxUID") or ImplicitVRLittleEndian
+    if not syntax.is_transfer_syntax or syntax.is_deflated:
+        raise InputError("A DICOM file has a deflated or private encoding; export the series uncompressed.")
+    return syntax
+
+
+def _require_whole(header: Dataset, stream: IO[bytes]) -> None:
+    """Tell a slice that was cut off before its pixels from an object that never had any."""
+    last = header.get_item(max(header.keys())) if header else None
+    if last is None or (
+        isinstance(last, RawDataElement)
+        and last.length != _UNDEFINED_LENGTH
+        and last.value_tell + last.length != stream.seek(0, SEEK_END)
+    ):
+        raise InputError(DAMAGED)
