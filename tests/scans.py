@@ -27,3 +27,11 @@ def without_top(scan, mm):
     """Return a prepared scan's image without the slices within `mm` of the top of the head."""
     kept = np.ceil((scan.head.high_mm[0] - mm) / scan.image.geometry.spacing_mm[0])
     return neurorad.read(scan.image.to_nifti().slicer[:, :, : int(kept)])
+
+
+def thickened(image, labels=False):
+    """Return the means of each five slices, or for `labels` their majority."""
+    slabs = image.shape[2] // 5
+    voxels = image.get_fdata()[:, :, : 5 * slabs].reshape(*image.shape[:2], slabs, 5).mean(axis=3)
+    affine = image.affine @ nib.affines.from_matvec(np.diag([1, 1, 5]), [0, 0, 2])
+    return nib.Nifti1Image((voxels > 0.5).astype(np.uint8) if labels else voxels, affine)

@@ -15,7 +15,8 @@ from neurorad.core.volume import MaskOrigin
 from neurorad.formats.cohort import read_cohort
 from neurorad.model import Model
 from tests.dicom_series import write_series
-from tests.scans import ORIENTATIONS, dice, rescaled
+from tests.scans import ORIENTATIONS, dice, rescaled, thickened
+from tests.writers import write_pictures
 
 AGE = {"age": 54}
 
@@ -150,3 +151,36 @@ def test_predicting_imports_no_training_package():
     assert (
         subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.strip() == "set()"
     )
+
+
+def test_pictures_give_the_scans_result_with_their_layout_and_no_millilitres_without(
+    model, synthetic, tmp_path
+):
+    image, mask = synthetic
+    scan = write_pictures(image.axial().voxels[::-1].astype(np.uint16), tmp_path / "scan")
+    drawn = write_pictures(mask.on(image.geometry.axial()).voxels[::-1], tmp_path / "mask")
+    layout = {"spacing": image.geometry.axial().spacing_mm[::-1], "slice_order": "head-to-foot"}
+    expected, result = model.predict(image, mask, AGE), model.predict(scan, drawn, AGE, **layout)
+    assert result.volume_ml == pytest.approx(expected.volume_ml)
+    assert result.risk.probability == pytest.approx(expected.risk.probability, abs=1e-4)
+
+    for source in (scan, neurorad.read(scan)):
+        result = model.predict(source, drawn, AGE)
+        assert_withheld(result, "no millilitres")
+        assert result.volume_ml is result.features["shape_area"] is result.features["location_z_mean"] is None
+
+
+@pytest.mark.parametrize("patient", ["P14", "P18", "P39"])
+def test_a_thin_sagittal_scan_and_its_5_mm_copy_agree_on_where_the_lesions_are(model, data, patient):
+    image, mask = (
+        nib.load(data / f"small-lesions/mslesseg-{patient}/{name}.nii.gz") for name in ("flair", "mask")
+    )
+    sagittal = image.as_reoriented([[2, 1], [0, -1], [1, -1]])
+    thin = model.predict(sagittal, mask)
+    assert thin.mask.to_nifti().shape == sagittal.shape
+    assert dice(thin.mask.to_nifti(), mask) == 1
+    copy = model.predict(thickened(image), thickened(mask, labels=True))
+    for name in (name for name in thin.features if name.startswith("location")):
+        # A centroid can lie near 0, where a ratio says nothing; 1 mm is a pixel.
+        tolerance_mm = 1 if "centroid" in name else 0
+        assert copy.features[name] == pytest.approx(thin.features[name], rel=0.15, abs=tolerance_mm), name

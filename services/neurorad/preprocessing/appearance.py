@@ -43,15 +43,15 @@ class Slices:
 def open_top(slices: Slices) -> float:
     """Return how far the head is from closing in its highest slice: 0 at a point, 1 at its widest.
 
-    Two parts weigh in: the outline's area against that 40 mm lower, and half as much, the area of solid
-    brain against its largest. Either alone mistakes thick scalp or a narrow skull for the other case.
+    Two parts weigh in: the outline's area against that 40 mm lower, and twice as much, the area of brain
+    well inside the outline against its largest. The outline alone is misled by a thick scalp.
     """
     outline = slices.outline
     areas = outline.inside.sum(axis=(1, 2))
     top, lower = np.interp(slices.top_mm - np.array([0, 40]), outline.axes[0].positions_mm, areas)
     planes = slices.at(np.array([0.0, 30, 40, 50, 60]))
-    brain = ndimage.binary_opening((planes > 0.7) & (planes < 1.5), IN_PLANE, iterations=4).sum(axis=(1, 2))
-    return float(top / max(lower, top, 1) + 0.5 * brain[0] / max(brain.max(), 1)) / 1.5
+    brain = ((_depth_mm(planes) > _CORE_MM + _PIXEL_MM) & (planes > 0.75)).sum(axis=(1, 2))
+    return float(top / max(lower, top, 1) + 2 * brain[0] / max(brain.max(), 1)) / 3
 
 
 @dataclass(frozen=True)
@@ -73,9 +73,7 @@ class Appearance:
     def of(cls, slices: Slices) -> Self | None:
         """Return None if nothing in these slices is thick enough to be a brain."""
         planes = slices.at(_CENTRAL_MM)
-        padded = np.pad(planes > 0.3, ((0, 0), (3, 3), (3, 3)))
-        inside = ndimage.binary_fill_holes(ndimage.binary_closing(padded, IN_PLANE, iterations=2), IN_PLANE)
-        depth_mm = ndimage.distance_transform_edt(inside, (1e4, _PIXEL_MM, _PIXEL_MM))[:, 3:-3, 3:-3]
+        depth_mm = _depth_mm(planes)
         core = depth_mm > _CORE_MM
         tissue = core & (planes > 0.4)
         section = ndimage.label((depth_mm > 0).mean(axis=0) >= 0.5)[0]
@@ -107,6 +105,13 @@ class Appearance:
             bright_fluid=float(bright),
             dark_fluid=float((planes[core] < 0.4).mean()),
         )
+
+
+def _depth_mm(planes: NDArray[np.float32]) -> NDArray[np.float64]:
+    """Return each pixel's distance from the air round the head, within its own slice."""
+    padded = np.pad(planes > 0.3, ((0, 0), (3, 3), (3, 3)))
+    inside = ndimage.binary_fill_holes(ndimage.binary_closing(padded, IN_PLANE, iterations=2), IN_PLANE)
+    return np.array([ndimage.distance_transform_edt(plane, _PIXEL_MM) for plane in inside])[:, 3:-3, 3:-3]
 
 
 def _contrast(values: NDArray[np.float32], roughness: NDArray[np.float32]) -> tuple[float, float, float]:

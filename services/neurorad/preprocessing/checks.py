@@ -15,7 +15,7 @@ from neurorad.preprocessing.appearance import Appearance, Slices, open_top
 
 _MIN_FIELD_MM = 60.0
 _MIN_HEIGHT_MM = 80.0
-_MAX_OPEN_TOP = 0.485
+_MAX_OPEN_TOP = 0.49
 _EVEN = 0.025  # `structure` below this shows no anatomy
 
 

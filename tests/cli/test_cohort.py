@@ -1,0 +1,115 @@
+"""`neurorad cohort`, and predicting from what it writes."""
+
+import csv
+import json
+
+import nibabel as nib
+import numpy as np
+import pytest
+
+from neurorad import read
+from neurorad.formats.matching import match_scans
+from tests.cli.test_commands import neurorad
+from tests.dicom_series import write_series
+from tests.writers import write_pictures
+
+IMAGE = nib.Nifti1Image(np.ones((4, 4, 3), np.int16), np.eye(4))
+T1 = {"InversionTime": None, "RepetitionTime": 500, "EchoTime": 10}
+
+
+def touch(root, *names):
+    for name in names:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        IMAGE.to_filename(root / name)
+
+
+def matched(root, ids):
+    matches = match_scans(root, ids)
+    return {
+        (id_, column): " ".join(path.relative_to(root).as_posix() for path in paths)
+        for id_, columns in matches.paths.items()
+        for column, paths in columns.items()
+    }
+
+
+LAYOUTS = {
+    "BIDS": {
+        ("7", "flair"): "sub-007/ses-1/anat/sub-007_ses-1_FLAIR.nii.gz",
+        ("7", "t1"): "sub-007/ses-1/anat/sub-007_ses-1_T1w.nii.gz",
+        ("7", "bold"): "sub-007/ses-1/func/sub-007_ses-1_task-rest_bold.nii.gz",
+        ("7", "mask"): "derivatives/manual/sub-007/anat/sub-007_label-lesion_mask.nii.gz",
+        ("P-12", "flair"): "sub-p12/anat/sub-p12_FLAIR.nii",
+    },
+    "DPABI": {
+        ("Sub_001", "t1"): "T1Img/Sub_001/co20200101.nii",
+        ("Sub_001", "bold"): "FunImg/Sub_001/20200101.nii",
+        ("Sub_001", "alff"): "Results/ALFF_FunImgARW/mALFFMap_Sub_001.nii",
+        ("Sub_001", "reho"): "Results/ReHo_FunImgARWF/mReHoMap_Sub_001.nii",
+    },
+    "flat": {
+        ("1", "flair"): "1.nii.gz",
+        ("1", "mask"): "1_seg.nii.gz",
+        ("11", "flair"): "11_t2_flair.nii.gz",
+        ("1_2", "flair"): "1_2_flair.nii.gz",
+    },
+}
+
+
+@pytest.mark.parametrize("expected", LAYOUTS.values(), ids=LAYOUTS)
+def test_each_scan_goes_to_its_patient_and_column(tmp_path, expected):
+    touch(
+        tmp_path, *expected.values(), "sub-007/dwi/sub-007_dwi.nii", "FunImgARW/Sub_001/rest.nii", "1_3.nii"
+    )
+    assert matched(tmp_path, list({id_ for id_, _ in expected})) == expected
+
+
+def test_dicom_is_matched_by_folder_or_header_and_never_against_either(tmp_path):
+    volume = read(IMAGE)
+    for name, tags in {
+        "a/S2": {},
+        "a/S3": {},
+        "a/S4": T1,
+        "x/y": {"PatientID": "b"},
+        "c": {"PatientID": "a"},
+    }.items():
+        write_series(volume, tmp_path / name, **tags)
+    assert matched(tmp_path, ["a", "b", "c"]) == {
+        ("a", "flair"): "a",
+        ("a", "t1"): "a/S4",
+        ("b", "flair"): "x/y",
+    }
+
+
+def test_ids_that_differ_only_in_zeros_match_exactly_or_not_at_all(tmp_path):
+    touch(tmp_path, "07/flair.nii", "007/flair.nii")
+    assert matched(tmp_path, ["7", "07"]) == {("07", "flair"): "07/flair.nii"}
+
+
+def test_the_written_cohort_predicts_and_what_did_not_match_is_listed(tmp_path, synthetic):
+    image, mask = synthetic
+    write_pictures(image.axial().voxels.astype(np.uint16), tmp_path / "scans/001/images")
+    write_pictures(mask.on(image.geometry.axial()).voxels, tmp_path / "scans/001/masks")
+    touch(tmp_path, "scans/003/a.nii", "scans/003/b.nii", "scans/099/flair.nii")
+    (tmp_path / "sheet.csv").write_text(
+        "Case;Age;Spacing;Slice order\n1;54;1x1x6;foot-to-head\n2;60;;\n3;;;\n"
+    )
+    done = neurorad(tmp_path, "cohort scans --table sheet.csv --id-column case --out out/cohort.csv")
+    assert done.stdout == (
+        "Wrote out/cohort.csv: 3 patients; 1 flair, 1 mask.\n"
+        "Rows without a scan (1):\n  2\n"
+        "Scans that match no row, or more than one (1):\n  scans/099/flair.nii\n"
+        "Left blank, because several scans fit (1):\n  3, flair: scans/003/a.nii, scans/003/b.nii\n"
+    )
+    assert (
+        next(csv.DictReader((tmp_path / "out/cohort.csv").read_text().splitlines()))["flair"]
+        == "../scans/001/images"
+    )
+
+    done = neurorad(tmp_path, "predict --cohort out/cohort.csv --model glioma-grade --json")
+    answers = json.loads(done.stdout)
+    assert (done.returncode, [answer["status"] for answer in answers]) == (0, ["ok", "no_scan", "no_scan"])
+    assert answers[0]["lesion"]["volume_ml"] == pytest.approx(mask.voxels.sum() * 6 / 1000)
+
+    done = neurorad(tmp_path, "predict --flair scans/001/images --mask scans/001/masks --out one")
+    assert "volume unknown" in done.stdout
+    assert " ml<" not in (tmp_path / "one/report.html").read_text("utf-8").replace(">ml<", " ml<")
