@@ -99,6 +99,15 @@ def test_a_nested_folder_and_its_zip_are_read_among_stray_files(tmp_path):
     assert_same(read(shutil.move(shutil.make_archive(tmp_path / "a", "zip", export), tmp_path / "upload")))
 
 
+@pytest.mark.parametrize("syntax", [uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian])
+def test_pixels_are_found_behind_private_groups_and_before_padding(load, slices, syntax):
+    for dataset in slices:
+        dataset.file_meta.TransferSyntaxUID = syntax
+        dataset.private_block(0x2005, "Philips MR Imaging DD 001", create=True).add_new(1, "OB", bytes(64))
+    slices[2].DataSetTrailingPadding = bytes(20)
+    assert_same(load(slices))
+
+
 def test_each_slice_has_its_own_rescale(load, slices):
     slices[2].RescaleSlope, slices[2].RescaleIntercept = 0.1, -7
     expected = VOLUME.voxels.astype(float)

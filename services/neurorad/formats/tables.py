@@ -10,8 +10,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, TextIO
 
-from charset_normalizer import from_bytes
-
 from neurorad.core.errors import InputError
 from neurorad.formats.files import ZIP_SIGNATURE, refusing, zip_members
 
@@ -36,6 +34,9 @@ def readings(path: Path) -> Iterator[Rows]:
     if content.startswith(ZIP_SIGNATURE):
         yield from _sheets(content)
         return
+
+    from charset_normalizer import from_bytes
+
     if (decoded := from_bytes(content, cp_isolation=_ENCODINGS).best()) is None:
         raise InputError("The table is not text in a known encoding; save it as CSV UTF-8 or xlsx.")
     text = str(decoded)

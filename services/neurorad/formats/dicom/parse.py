@@ -1,7 +1,7 @@
 """A DICOM file's header, and where its pixels lie."""
 
 from collections.abc import Iterator
-from io import SEEK_END
+from io import SEEK_END, FileIO
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 from pydicom.dataelem import RawDataElement
 from pydicom.dataset import Dataset
 from pydicom.filereader import read_dataset
-from pydicom.uid import UID, ImplicitVRLittleEndian
+from pydicom.uid import UID, ImplicitVRLittleEndian, MRImageStorage
 
 from neurorad.core.errors import InputError
 from neurorad.formats.dicom.quiet import DAMAGED
 
+_AFTER_IMAGE_GROUPS = 0x00300000  # nothing that we use of a classic slice comes later
 _PIXEL_DATA = 0x7FE00010
 _FLOAT_PIXEL_DATA = (0x7FE00008, 0x7FE00009)
 _TRAILING_GROUPS = (0x7FE1, 0xFFFA, 0xFFFC)  # vendors' raw data, signatures and padding
@@ -30,26 +31,58 @@ class Parsed(NamedTuple):
 def parse(stream: IO[bytes]) -> Parsed:
     """Read up to the pixels. pydicom converts values on first use, so use them under `quiet_pydicom`."""
     syntax = _read_syntax(stream)
-    stopped_at = []
+    start = stream.tell()
+    # Philips' private groups are most of a slice's header. A zip member would be unpacked to reach its end.
+    shortcut = not syntax.is_compressed and isinstance(getattr(stream, "raw", None), FileIO)
+    header, stop = _read_until(_AFTER_IMAGE_GROUPS if shortcut else _FLOAT_PIXEL_DATA[0], stream, syntax)
+    if shortcut and stop and _AFTER_IMAGE_GROUPS <= stop.tag < _FLOAT_PIXEL_DATA[0]:
+        if span := _pixels_at_end(header, stream, syntax):
+            return Parsed(header, syntax, span)
+        stream.seek(start)
+        header, stop = _read_until(_FLOAT_PIXEL_DATA[0], stream, syntax)
+
+    if stop is None:
+        _require_whole(header, stream)
+        return Parsed(header, syntax, None)
+    if stop.tag == _PIXEL_DATA:
+        return Parsed(header, syntax, (stream.tell() + stop.tag_bytes, stop.length))
+    if stop.tag in _FLOAT_PIXEL_DATA or stop.tag >> 16 in _TRAILING_GROUPS:
+        return Parsed(header, syntax, None)
+    raise InputError(DAMAGED)  # a wrong length has led the parser astray
+
+
+class _Stop(NamedTuple):
+    tag: int
+    tag_bytes: int
+    length: int
+
+
+def _read_until(limit: int, stream: IO[bytes], syntax: UID) -> tuple[Dataset, _Stop | None]:
+    stops = []
 
     def stop(tag: int, vr: str | None, length: int) -> bool:
-        if 0 < int(tag) < _FLOAT_PIXEL_DATA[0]:  # a run of zeros would parse as endless empty elements
+        if 0 < int(tag) < limit:  # a run of zeros would parse as endless empty elements
             if _MAX_ELEMENT_BYTES < length < _UNDEFINED_LENGTH:
                 raise InputError(DAMAGED)
             return False
-        stopped_at.append((int(tag), 8 if vr is None else 12, length))
+        stops.append(_Stop(int(tag), 8 if vr is None else 12, length))
         return True
 
     header = read_dataset(stream, syntax.is_implicit_VR, syntax.is_little_endian, stop_when=stop)  # type: ignore[arg-type]
-    if not stopped_at:
-        _require_whole(header, stream)
-        return Parsed(header, syntax, None)
-    tag, tag_bytes, length = stopped_at[-1]
-    if tag == _PIXEL_DATA:
-        return Parsed(header, syntax, (stream.tell() + tag_bytes, length))
-    if tag in _FLOAT_PIXEL_DATA or tag >> 16 in _TRAILING_GROUPS:
-        return Parsed(header, syntax, None)
-    raise InputError(DAMAGED)  # a wrong length has led the parser astray
+    return header, stops[-1] if stops else None
+
+
+def _pixels_at_end(header: Dataset, stream: IO[bytes], syntax: UID) -> tuple[int, int] | None:
+    """Return the span of a classic slice's pixels, if the file ends with an element of just their size."""
+    size = int(hint(header, "Rows") * hint(header, "Columns") * hint(header, "BitsAllocated")) // 8
+    offset = stream.seek(0, SEEK_END) - size
+    if header.get("SOPClassUID") != MRImageStorage or offset < 12:
+        return None
+    element = (
+        b"\xe0\x7f\x10\0" + (b"" if syntax.is_implicit_VR else b"OW\0\0") + size.to_bytes(8, "little")[:4]
+    )
+    stream.seek(offset - len(element))
+    return (offset, size) if stream.read(len(element)) == element else None
 
 
 def frame_groups(header: Dataset) -> Iterator["Groups"]:
