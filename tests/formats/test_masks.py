@@ -31,7 +31,7 @@ def placed(source, scan=SCAN, **options):
 
 
 @given(
-    st.tuples(*(st.integers(0, size - 1) for size in LABELS.shape)),
+    st.tuples(*(st.integers(3, size - 4) for size in LABELS.shape)),
     st.sampled_from(ORIENTATIONS),
     st.sampled_from(ORIENTATIONS),
     st.sampled_from(["nifti", "nrrd", "dicom"]),
@@ -72,7 +72,11 @@ def test_slicers_cropped_layers_are_joined(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["BINARY", "FRACTIONAL", "LABELMAP"])
-@pytest.mark.parametrize("labels", [LABELS, LABELS == 1], ids=["two slices apart", "one slice"])
+@pytest.mark.parametrize(
+    "labels",
+    [LABELS, LABELS == 1, (LABELS == 1).any(axis=2, keepdims=True) & (np.arange(20) < 18)],
+    ids=["two slices apart", "one slice", "nearly all slices"],
+)
 def test_a_seg_without_its_empty_frames_lands_on_its_slices(tmp_path, kind, labels):
     series = write_series(SCAN, tmp_path, SliceThickness=4)
     stored = np.where(labels, 0.8, 0.2 * labels.any(axis=(0, 1))) if kind == "FRACTIONAL" else labels
@@ -111,16 +115,22 @@ def test_a_mask_cut_down_to_the_lesions_slices_is_accepted():
     "other",
     [
         IMAGE.slicer[:, :, :18],
+        IMAGE.slicer[:, :, :14],
         nib.Nifti1Image(LABELS[3:30, 2:30], AFFINE @ nib.affines.from_matvec(np.eye(3), [3, 2, 0.4])),
         nib.Nifti1Image(
             LABELS.repeat(2, 2), AFFINE @ nib.affines.from_matvec(np.diag([1, 1, 0.5]), [0, 0, -0.25])
         ),
     ],
-    ids=["two slices short", "between the slices", "other slices over the same box"],
+    ids=["two slices short", "six short", "between the slices", "other slices over the same box"],
 )
 def test_a_grid_that_another_patient_could_have_is_refused(other):
     with pytest.raises(InputError, match="may belong to another scan"):
         placed(other)
+
+
+def test_a_crop_that_kept_the_scans_origin_is_refused():
+    with pytest.raises(InputError, match="lost its position"):
+        placed(nib.Nifti1Image(LABELS[3:26, 2:30, 4:9], AFFINE))
 
 
 def test_real_patients_masks_fit_no_scan_on_another_grid(data):

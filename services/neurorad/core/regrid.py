@@ -33,14 +33,18 @@ def onto_grid(voxels: NDArray[np.bool_], own: Geometry, grid: Geometry) -> NDArr
     part = grid.affine.copy()
     part[:, 3] = grid.affine @ [*start, 1]
     foot_to_head = int(np.abs(grid.affine[2, :3] / grid.spacing_mm).argmax())
-    # Converters that know no position give every patient one origin, and then only the slice count differs.
     same_matrix = all(own.shape[axis] == grid.shape[axis] for axis in range(3) if axis != foot_to_head)
 
     inside = start.min() >= 0 and (stop <= grid.shape).all()
     if inside and own.distance_mm(Geometry(own.shape, part)) <= tolerance_mm:
-        planes = np.flatnonzero(voxels.any(axis=tuple({0, 1, 2} - {foot_to_head})))
-        tight = planes.size and np.ptp(planes) + 1 >= own.shape[foot_to_head] - 4
-        if not same_matrix or tight or own.shape[foot_to_head] <= 0.8 * grid.shape[foot_to_head]:
+        # An array that was cropped and saved with the scan's affine lands in a corner, where no lesion is.
+        if ((start == 0) | (stop == grid.shape)).all() and np.not_equal(own.shape, grid.shape).sum() > 1:
+            raise InputError(
+                f"{sizes}, and it lies in the scan's corner, as a crop does that has lost its position; "
+                "export the mask on this scan's grid."
+            )
+        holding = voxels.any(axis=tuple({0, 1, 2} - {foot_to_head}))
+        if not same_matrix or _is_slab(holding, int(start[foot_to_head]), grid.shape[foot_to_head]):
             whole = np.zeros(grid.shape, np.bool_)
             whole[tuple(map(slice, start.astype(int), stop.astype(int)))] = voxels
             return whole
@@ -48,6 +52,16 @@ def onto_grid(voxels: NDArray[np.bool_], own: Geometry, grid: Geometry) -> NDArr
         old, new = ([Axis(count, 1 / count, 0.5 / count) for count in one.shape] for one in (own, grid))
         return resample(voxels, old, new) >= 0.5 - 1e-4
     raise InputError(f"{sizes}, and it is neither a crop nor a resampled copy, {_ADVICE}")
+
+
+def _is_slab(holding: NDArray[np.bool_], first: int, slices: int) -> bool:
+    """Whether a run of whole slices, some `holding` lesion, shows two of three signs of a deliberate crop.
+
+    Converters that know no position give all patients one origin, so only their slice counts differ.
+    """
+    below, above = first > 0, first + len(holding) < slices
+    close_to_lesion = (not below or holding[:3].any()) and (not above or holding[-3:].any())
+    return sum((below and above, bool(close_to_lesion), len(holding) <= 0.75 * slices)) >= 2
 
 
 def _box_mm(geometry: Geometry) -> NDArray[np.float64]:

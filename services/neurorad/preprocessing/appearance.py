@@ -66,7 +66,7 @@ class Appearance:
     skull: float  # depth of the dark ring under the scalp
     white_matter_rank: float  # share of tissue darker than its smoothest quarter, which is white matter
     white_matter_ratio: float  # that quarter's intensity over that of the roughest half, the cortex
-    bright_fluid: float  # share of the core above 1.6
+    bright_fluid: float  # share of the core above 1.6 and as thin as a sulcus, which a tumour is not
     dark_fluid: float  # share of the whole core below 0.4
 
     @classmethod
@@ -88,7 +88,8 @@ class Appearance:
         quadrant = 2 * (rows > row) + (columns > column)
         roughness = ndimage.morphological_gradient(planes, (1, 3, 3))
         parts = [part for index in range(4) if (part := tissue & (quadrant == index)).any()]
-        rank, ratio, bright = np.min([_contrast(planes[part], roughness[part]) for part in parts], axis=0)
+        rank, ratio = np.min([_contrast(planes[part], roughness[part]) for part in parts], axis=0)
+        thin_and_bright = (planes > 1.6) & ~ndimage.binary_opening(planes > 1.6, IN_PLANE, iterations=3)
 
         smooth = ndimage.uniform_filter(planes, (1, 3, 3))[core]
         rings = np.ceil(depth_mm[~core] / _PIXEL_MM).astype(np.intp)
@@ -102,7 +103,7 @@ class Appearance:
             skull=float((np.maximum.accumulate(profile) - profile).max()),
             white_matter_rank=float(rank),
             white_matter_ratio=float(ratio),
-            bright_fluid=float(bright),
+            bright_fluid=float(min(thin_and_bright[part].mean() for part in parts)),
             dark_fluid=float((planes[core] < 0.4).mean()),
         )
 
@@ -114,7 +115,7 @@ def _depth_mm(planes: NDArray[np.float32]) -> NDArray[np.float64]:
     return np.array([ndimage.distance_transform_edt(plane, _PIXEL_MM) for plane in inside])[:, 3:-3, 3:-3]
 
 
-def _contrast(values: NDArray[np.float32], roughness: NDArray[np.float32]) -> tuple[float, float, float]:
+def _contrast(values: NDArray[np.float32], roughness: NDArray[np.float32]) -> tuple[float, float]:
     quarter, half = np.percentile(roughness, (25, 50))
     smooth, rough = np.median(values[roughness <= quarter]), np.median(values[roughness >= half])
-    return float((values < smooth).mean()), float(smooth / rough), float((values > 1.6).mean())
+    return float((values < smooth).mean()), float(smooth / rough)

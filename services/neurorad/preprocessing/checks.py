@@ -87,8 +87,10 @@ def _sequence(look: Appearance, axes: list[Axis]) -> str:
             f"The scan has {coarse_mm:.1f} mm sagittal or coronal slices, too thick to be turned into axial "
             "ones; send an axial or a thin-slice 3-D FLAIR."
         )
+    if look.structure < _EVEN:
+        return ""
     # Echo-planar scans suppress fat, so they show no scalp.
-    if look.structure >= _EVEN and (coarse_mm > 2.2 or (coarse_mm > 1.4 and look.skull < 0.1)):
+    if coarse_mm > 2.2 or (coarse_mm > 1.4 and look.skull < 0.1):
         return (
             f"The scan has coarse {coarse_mm:.1f} mm pixels, like a diffusion or BOLD scan; send the FLAIR."
         )

@@ -21,7 +21,8 @@ from neurorad.formats.grids import LPS_TO_RAS
 def read_segmentation(series: Series, scan: Geometry | None = None) -> Volume:
     """Return 1 inside any segment, from the lowest frame to the highest. A fractional SEG is cut at a half.
 
-    Frames that lie on the planes of `scan` take its slice spacing, which a SEG need not state.
+    Frames that lie on the planes of `scan` take its slice spacing, which a SEG need not state, and are
+    padded to all its slices.
     """
     if series.fault:
         raise InputError(series.fault)
@@ -44,8 +45,15 @@ def read_segmentation(series: Series, scan: Geometry | None = None) -> Volume:
     else:
         raise InputError("The DICOM SEG's frames do not lie on evenly spaced slices; export it again.")
 
-    geometry = grid_of(frames, int(slots.max()) + 1, origin_mm, step_mm)
-    slot_of = dict(zip(frames, slots.astype(int).tolist(), strict=True))
+    first, last = 0, int(slots.max())
+    if scan and step_mm is steps_mm[0]:
+        ends_mm = (
+            np.array([(0, 0, 0, 1), (*np.subtract(scan.shape, 1), 1)]) @ (LPS_TO_RAS @ scan.affine)[:3].T
+        )
+        ends = np.rint((ends_mm - origin_mm) @ normal / (step_mm @ normal))
+        first, last = min(first, int(ends.min())), max(last, int(ends.max()))
+    geometry = grid_of(frames, last - first + 1, origin_mm + first * step_mm, step_mm)
+    slot_of = dict(zip(frames, (slots.astype(int) - first).tolist(), strict=True))
     voxels = np.zeros(geometry.shape, np.uint8)
     for frame, values in frame_values(frames):
         voxels[slot_of[frame]] |= values >= lowest
