@@ -18,7 +18,7 @@ from neurorad.core.resample import axes_of
 from neurorad.core.study import Study
 from neurorad.preprocessing.appearance import Appearance, Slices, open_top
 from neurorad.preprocessing.head import Outline
-from neurorad.preprocessing.prepare import prepare, read_scan
+from neurorad.preprocessing.prepare import read_scan
 from tests.benchmarks.timing import median_ms, print_table, side_by_side_ms
 from tests.dicom_series import write_series
 from tests.scans import without_top
@@ -66,7 +66,7 @@ def checks(data):
     counts, measures = {"train and validation": [], "test": []}, []
     for path in sorted(data.glob("[gs]*/*/flair.nii.gz")):
         scan = read_scan(Study(path))
-        cut = prepare(without_top(scan, 30))
+        cut = read_scan(Study(without_top(scan, 30)))
         flagged = bool(scan.concerns), "top of the head" in " ".join(cut.concerns)
         counts["test" if parts[path.parent.name] == "test" else "train and validation"].append(flagged)
         measures.append(measured(scan.image) | {"open_top, cut": measured(cut.image)["open_top"]})

@@ -9,7 +9,7 @@ import pytest
 
 import neurorad
 from neurorad.core.study import Study
-from neurorad.preprocessing.prepare import prepare, read_scan
+from neurorad.preprocessing.prepare import read_scan
 from tests.dicom_series import write_series
 from tests.scans import without_top
 
@@ -30,7 +30,7 @@ def test_no_real_flair_is_doubted_and_nearly_all_are_without_their_top_30_mm(dat
     for path in sorted(data.glob("[gs]*/*/flair.nii.gz")):
         scan = read_scan(Study(path, path.with_name("mask.nii.gz")))
         assert not scan.concerns, path
-        flagged.append("top of the head" in " ".join(prepare(without_top(scan, 30)).concerns))
+        flagged.append("top of the head" in concerns(without_top(scan, 30)))
     assert len(flagged) == 95
     assert np.mean(flagged) >= 0.95
 

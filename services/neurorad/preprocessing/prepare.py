@@ -9,7 +9,6 @@ import numpy as np
 
 from neurorad.core.bundle import Bundle
 from neurorad.core.errors import InputError
-from neurorad.core.protocol import Protocol
 from neurorad.core.resample import axes_of
 from neurorad.core.scan import Scan
 from neurorad.core.study import Study
@@ -33,24 +32,35 @@ def preprocess(bundle: Bundle, study: Study) -> Scan:
 
 
 def read_scan(study: Study) -> Scan:
+    """Read and prepare a study's scan, and refuse or doubt one that is not a FLAIR of a whole brain."""
     with _about("FLAIR"):
         reading = load(study.flair, Purpose())
         flair = reading.volume(study.layout)
-    labels = None
+    if protocol := reading.protocol:
+        check_protocol(protocol)
+    notes, labels = list(reading.notes), None
+    if study.layout.spacing_mm and flair is reading.image:
+        notes.append("The scan has a spacing of its own, which was used in place of the one given.")
     if study.mask is not None:
         with _about("mask"):
             labels = read_labels(study.mask, flair, study.layout, reading.frame_of_reference)
-    scan = prepare(flair, labels, reading.protocol)
-    notes = list(reading.notes)
-    if study.layout.spacing_mm and flair is reading.image:
-        notes.append("The scan has a spacing of its own, which was used in place of the one given.")
-    return replace(scan, notes=(*notes, *scan.notes))
+        notes += _mask_notes(labels, flair)
+
+    scan, slices = _prepare(flair, labels)
+    concerns = [_NOMINAL] if flair.nominal else []
+    concerns += image_concerns(slices, scan.mask, stated_flair=bool(protocol and protocol.timed))
+    return replace(scan, concerns=tuple(concerns), notes=tuple(notes))
 
 
-def prepare(flair: Volume, labels: Volume | None = None, protocol: Protocol | None = None) -> Scan:
-    """Return `flair` in axial order with air at 0 and typical brain at 1, and `labels` as its mask."""
-    if protocol:
-        check_protocol(protocol)
+def prepare(flair: Volume, labels: Volume | None = None) -> Scan:
+    """Return a head scan in axial order with air at 0 and typical brain at 1, and `labels` as its mask.
+
+    Its sequence and coverage are not judged.
+    """
+    return _prepare(flair, labels)[0]
+
+
+def _prepare(flair: Volume, labels: Volume | None) -> tuple[Scan, Slices]:
     flair.require_finite("FLAIR")
     axial = flair.axial()
     axes = axes_of(axial.geometry)
@@ -61,15 +71,8 @@ def prepare(flair: Volume, labels: Volume | None = None, protocol: Protocol | No
     outline = Outline.find(voxels, axes)
     voxels -= outline.air
     voxels /= outline.brain - outline.air
-    concerns = image_concerns(Slices(voxels, axes, outline), mask, bool(protocol and protocol.timed))
-    return Scan(
-        image=Volume(voxels, axial.geometry, flair.nominal),
-        head=outline.head,
-        source=flair.geometry,
-        mask=mask,
-        concerns=(*[_NOMINAL] * flair.nominal, *concerns),
-        notes=() if labels is None else tuple(_mask_notes(labels, flair)),
-    )
+    scan = Scan(Volume(voxels, axial.geometry, flair.nominal), outline.head, flair.geometry, mask)
+    return scan, Slices(voxels, axes, outline)
 
 
 def _mask_notes(labels: Volume, flair: Volume) -> Iterator[str]:

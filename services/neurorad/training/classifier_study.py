@@ -115,8 +115,7 @@ def _measure(patient: Patient, model: Model, recipe: ClassifierRecipe, origin: M
     result = model.predict(
         patient.case.require("flair"), patient.case.require("mask") if origin == MaskOrigin.DRAWN else None
     )
-    doubts = [message for message in result.messages if message not in result.notes]
-    if reasons := [*doubts, *missing_values(recipe.clinical, clinical)]:
+    if reasons := [*result.messages, *missing_values(recipe.clinical, clinical)]:
         raise InputError(" ".join(reasons))
     return Measured(patient, result.features, clinical)
 
