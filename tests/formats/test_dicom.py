@@ -174,6 +174,11 @@ def test_a_slice_sent_twice_counts_once(load, slices):
     assert_same(load([*slices, slices[2], copied(slices[4])]))
 
 
+def test_an_unidentified_series_resent_under_new_uids_is_no_time_series(load):
+    slices = datasets(VOLUME, RepetitionTime=None, SeriesDescription=None)
+    assert_same(load([*slices, *map(copied, slices)]))
+
+
 def test_localizers_screenshots_and_objects_without_pixels_are_passed_over(load, slices):
     tagged = copied(slices[0], ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"], PixelData=slices[1].PixelData)
     untagged = copied(slices[0], ImageOrientationPatient=[0, 1, 0, 0, 0, -1])

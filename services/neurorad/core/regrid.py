@@ -43,7 +43,7 @@ def onto_grid(voxels: NDArray[np.bool_], own: Geometry, grid: Geometry) -> NDArr
                 f"{sizes}, and it lies in the scan's corner, as a crop does that has lost its position; "
                 "export the mask on this scan's grid."
             )
-        holding = voxels.any(axis=tuple({0, 1, 2} - {foot_to_head}))
+        holding = np.asarray(voxels.any(axis=tuple({0, 1, 2} - {foot_to_head})))
         if not same_matrix or _is_slab(holding, int(start[foot_to_head]), grid.shape[foot_to_head]):
             whole = np.zeros(grid.shape, np.bool_)
             whole[tuple(map(slice, start.astype(int), stop.astype(int)))] = voxels

@@ -53,7 +53,8 @@ def read_series(series: Series) -> Volume | TimeSeries:
         for repeats in stack.slices
     ]
     counts = {len(repeats) for repeats in slices}
-    if max(counts) == 1 or series.protocol.contrast not in _OVER_TIME:
+    moments = min(len({frame.moment for frame in repeats}) for repeats in slices)
+    if moments == 1 or series.protocol.contrast not in _OVER_TIME:
         return read_volume(series)
     if np.ptp([frame.echo_ms for frame in series.frames]) > 0.5:
         raise InputError("The series holds several echoes; give the images of one echo.")
