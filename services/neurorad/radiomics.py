@@ -16,6 +16,7 @@ from neurorad.core.study import ImageSource
 from neurorad.core.volume import Mask, Volume
 from neurorad.features.settings import Settings
 from neurorad.formats.images import read
+from neurorad.formats.masks import read_labels
 
 if TYPE_CHECKING:
     from neurorad.features.region import Region
@@ -70,7 +71,11 @@ def extract_rows(image: ImageSource, mask: ImageSource, per: str = "lesion", **s
     check_split(per)
     volume = read(image)
     volume.require_finite("image")
-    volume, labels = volume.axial(), read(mask)
+    if volume.nominal:
+        raise InputError(
+            "Pictures hold no spacing or slice order; give both to neurorad.read, and pass its Volume."
+        )
+    volume, labels = volume.axial(), read_labels(mask, volume)
     whole = Mask.drawn(labels, volume.geometry)
     if not whole.voxels.any():
         raise InputError("The mask is empty, so there is nothing to measure; mark the lesion with 1.")

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from functools import cache
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -125,13 +124,6 @@ def _check_target(out: Path, cohort: Path | None) -> None:
 def _quick_start() -> Iterator[None]:
     """Trim the imports, which for one scan take a hundred times longer than the features."""
     gc.disable()  # importing makes many objects and little garbage
-    # nibabel would spend 0.4 s importing pydicom, for header extensions that we never read.
-    if "pydicom" not in sys.modules:
-        sys.modules["pydicom"] = None  # type: ignore[assignment]  # Python's mark for "not installed"
-        try:
-            import_module("nibabel")
-        finally:
-            del sys.modules["pydicom"]
     try:
         yield
     finally:

@@ -116,9 +116,13 @@ def _measure(patient: Patient, model: Model, recipe: ClassifierRecipe, origin: M
         raise InputError("The outcome is blank.")
     clinical, _ = clinical_values(recipe.clinical, patient.case.values)
     result = model.predict(
-        patient.case.require("flair"), patient.case.require("mask") if origin == MaskOrigin.DRAWN else None
+        patient.case.require("flair"),
+        patient.case.require("mask") if origin == MaskOrigin.DRAWN else None,
+        spacing=patient.case.layout.spacing_mm,
+        slice_order=patient.case.layout.slice_order,
     )
-    if reasons := [*result.messages, *missing_values(recipe.clinical, clinical)]:
+    doubts = [message for message in result.messages if message not in result.notes]
+    if reasons := [*doubts, *missing_values(recipe.clinical, clinical)]:
         raise InputError(" ".join(reasons))
     return Measured(patient, result.features, clinical)
 

@@ -86,6 +86,6 @@ def score_segmenter(patients: Sequence[Patient], bundle: Bundle, recipe: Segment
 
 
 def _labelled(patient: Patient) -> tuple[Scan, Mask]:
-    scan = read_scan(Study(patient.case.require("flair"), patient.case.require("mask")))
+    scan = read_scan(Study(patient.case.require("flair"), patient.case.require("mask"), patient.case.layout))
     assert scan.mask is not None
     return scan, scan.mask
