@@ -138,6 +138,21 @@ def test_the_risk_is_withheld_when_the_top_of_the_head_is_missing(model, synthet
     assert_withheld(model.predict(image, mask, AGE), "top of the head")
 
 
+def test_the_risk_is_withheld_when_a_side_of_the_scan_cuts_the_lesion(model, synthetic):
+    middle = int(np.nonzero(synthetic[1].voxels)[1].mean())
+    image, mask = (part.to_nifti().slicer[:, middle:] for part in synthetic)
+    result = model.predict(image, mask, AGE)
+    assert result.risk is None
+    assert any("over the edge" in message for message in result.messages)
+
+
+def test_a_scan_given_as_the_mask_is_refused(model, synthetic):
+    with pytest.raises(neurorad.InputError, match="which file is which"):
+        model.predict(synthetic[0], synthetic[0])
+    with pytest.raises(neurorad.InputError, match="give the image first"):
+        neurorad.extract_features(synthetic[1], synthetic[0])
+
+
 def test_the_risk_is_withheld_for_a_mask_unlike_any_lesion(model, synthetic):
     image = synthetic[0].to_nifti()
     speckle = (np.random.default_rng(0).random(image.shape) < 0.4).astype(np.uint8)
@@ -186,12 +201,7 @@ def test_pictures_give_the_scans_result_with_their_layout_and_no_millilitres_wit
         assert result.volume_ml is result.features["shape_area"] is result.features["location_z_mean"] is None
 
 
-TINY = pytest.mark.xfail(
-    strict=True, reason="three lesions of 0.8 ml in all fill 4 to 7 slices, by where the 5 mm slabs begin"
-)
-
-
-@pytest.mark.parametrize("patient", ["P14", pytest.param("P18", marks=TINY), "P39"])
+@pytest.mark.parametrize("patient", ["P14", "P18", "P39"])
 def test_a_thin_sagittal_scan_and_its_5_mm_copy_agree_on_where_the_lesions_are(model, data, patient):
     image, mask = (
         nib.load(data / f"small-lesions/mslesseg-{patient}/{name}.nii.gz") for name in ("flair", "mask")

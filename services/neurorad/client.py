@@ -48,7 +48,10 @@ class Client:
         from neurorad.rpc.files import parts_of
 
         # Clinical values are parsed from their text in any case, so this loses nothing.
-        values = {name: "" if value is None else str(value) for name, value in (clinical or {}).items()}
+        values = {
+            name: "" if value is None else str(value)
+            for name, value in ({} if clinical is None else clinical).items()
+        }
         study = Study(flair, mask, Layout.parse(spacing, slice_order))
         return self._calls.predict(parts_of(study), model or self._model or "", values)
 

@@ -61,7 +61,9 @@ class Model:
         `spacing` and `slice_order` describe pictures, as for `neurorad.read`.
         """
         study = Study(flair, mask, Layout.parse(spacing, slice_order))
-        chain = pipeline.predict(LocalStages(self.runtime), self.bundle, study, clinical or {})
+        chain = pipeline.predict(
+            LocalStages(self.runtime), self.bundle, study, {} if clinical is None else clinical
+        )
         # Local stages never wait, so one step ends the chain. With no event loop, this works in a notebook's.
         try:
             chain.send(None)

@@ -1,8 +1,11 @@
 """The chain of four stages, written once for the Python API, training and the gateway."""
 
 from collections.abc import Awaitable, Mapping
+from math import prod
 from time import perf_counter
 from typing import Protocol, TypeVar
+
+import numpy as np
 
 from neurorad.core.bundle import Bundle
 from neurorad.core.clinical import clinical_values, missing_values
@@ -13,6 +16,7 @@ from neurorad.core.volume import Mask
 from neurorad.features.names import FEATURES
 
 Answer = TypeVar("Answer")
+_MAX_CUT_MM2 = 300.0
 
 
 class Stages(Protocol):
@@ -46,7 +50,7 @@ async def predict(stages: Stages, bundle: Bundle, study: Study, clinical: Clinic
     measured = await timed("features", stages.measure(bundle, scan, mask))
 
     risk: Risk | None = None
-    status, reasons = Status.OK, list(scan.concerns)
+    status, reasons = Status.OK, [*scan.concerns, *_cut_off(mask)]
     if measured.count == 0:
         status = Status.NO_LESION
         messages.append("The supplied mask is empty." if scan.mask else "No lesion was found.")
@@ -74,6 +78,18 @@ async def predict(stages: Stages, bundle: Bundle, study: Study, clinical: Clinic
         messages=(*reasons, *messages, *scan.notes),
         timings_ms=timings_ms,
         notes=scan.notes,
+    )
+
+
+def _cut_off(mask: Mask) -> list[str]:
+    """Return a reason if the lowest slice or a side of the scan cuts through a lesion."""
+    voxels, spacing_mm = mask.voxels, mask.geometry.spacing_mm
+    faces = (0, voxels[0]), (1, voxels[:, [0, -1]]), (2, voxels[:, :, [0, -1]])
+    cut_mm2 = sum(np.count_nonzero(face) * prod(spacing_mm) / spacing_mm[axis] for axis, face in faces)
+    return (
+        ["A lesion runs over the edge of the scan, so part of it is missing."]
+        if cut_mm2 > _MAX_CUT_MM2
+        else []
     )
 
 

@@ -79,6 +79,12 @@ def extract_rows(image: ImageSource, mask: ImageSource, per: str = "lesion", **s
     whole = Mask.drawn(labels, volume.geometry)
     if not whole.voxels.any():
         raise InputError("The mask is empty, so there is nothing to measure; mark the lesion with 1.")
+    if (
+        np.count_nonzero(whole.voxels) > 0.1 * whole.voxels.size
+        and _levels(labels) > 32
+        and _levels(volume) <= 2
+    ):
+        raise InputError("The image looks like a mask and the mask like an image; give the image first.")
     if chosen.normalise:
         volume = _normalised(volume, chosen.normalise)
     return [_measure(volume, number, region, chosen) for number, region in _regions(labels, whole, per)]
@@ -87,6 +93,10 @@ def extract_rows(image: ImageSource, mask: ImageSource, per: str = "lesion", **s
 def check_split(per: str) -> None:
     if per not in SPLITS:
         raise InputError(f"Rows cannot be made per {per!r}; use mask, label or lesion.")
+
+
+def _levels(volume: Volume) -> int:
+    return len(np.unique(volume.voxels))
 
 
 def _normalised(volume: Volume, method: str) -> Volume:

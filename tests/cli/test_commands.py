@@ -54,6 +54,7 @@ def test_predict_prints_only_json_and_writes_three_files(folder):
         ("predict --flair flair.nii.gz --model glioma-grade --clinical age=540", "18 to 110 years"),
         ("predict --flair flair.nii.gz --clinical 54", "age=54"),
         ("predict --flair flair.nii.gz --out notes.txt", "output folder"),
+        ("predict --flair flair.nii.gz --out .", "mask.nii.gz that would be lost"),
         ("predict", "--flair or --cohort"),
         ("features flair.nii.gz", "a mask"),
         ("train nope --cohort notes.txt --out run", "no recipe"),
@@ -84,6 +85,19 @@ def test_a_cohort_carries_on_past_a_bad_case_and_lists_it(folder):
         ("'=ageless", "risk_withheld", "predicted"),
     ]
     assert len(list(folder.glob("all/*/report.html"))) == 2
+
+
+def test_a_missing_file_is_told_first_and_a_case_that_now_fails_leaves_no_old_answer(folder):
+    for age in (54, 480):
+        (folder / "again.csv").write_text(
+            f"id,flair,mask,age\na,flair.nii.gz,mask.nii.gz,{age}\nb,gone.nii,,50"
+        )
+        done = neurorad(folder, "predict --cohort again.csv --model glioma-grade --out again")
+        assert done.stderr.startswith("The flair file does not exist in row 3")
+        answer = json.loads((folder / "again/a/result.json").read_text())
+        assert (answer["status"], (folder / "again/a/report.html").exists()) == (
+            ("ok", True) if age == 54 else ("failed", False)
+        )
 
 
 def test_features_of_one_scan_and_of_a_cohort(folder):

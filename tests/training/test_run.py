@@ -52,7 +52,7 @@ def write_patient(folder, number, seed):
 
 def write_cohort(folder, changed=()):
     rows = [write_patient(folder, number, int(f"p{number}" in changed)) for number in range(50)]
-    rows.append("lost,absent.nii,absent.nii,50,")
+    rows.append("lost,,,50,")
     (folder / "cohort.csv").write_text("\n".join(["id,flair,mask,age,ill", *rows]))
     return [folder / "cohort.csv"]
 
@@ -148,8 +148,9 @@ def test_a_shipped_recipe_on_other_patients_claims_nothing_of_its_own_data_and_a
     ("table", "cause"),
     [
         ("id,flair,age\na,a.nii,50", "no column 'ill'"),
-        ("id,flair,age,ill\na,a.nii,50,maybe", "holds 'maybe'"),
-        ("id,flair,age,ill\na,a.nii,50,1", "0 usable positive"),
+        ("id,flair,age,ill\na,a.nii,old,1", "does not exist in row 2.*age is not a number"),
+        ("id,flair,age,ill\na,,50,maybe", "holds 'maybe'"),
+        ("id,flair,age,ill\na,,50,1", "0 usable positive"),
     ],
 )
 def test_an_unusable_cohort_is_refused_with_the_cause(tmp_path, table, cause):

@@ -24,8 +24,12 @@ class Outcome(Generic[Answer]):
     error: str = ""
 
 
-def run_cases(cases: Sequence[Case], work: Callable[[Case], Answer], label: str) -> list[Outcome[Answer]]:
+def run_cases(
+    cases: Sequence[Case], work: Callable[[Case], Answer], label: str, problems: str
+) -> list[Outcome[Answer]]:
     """Return each case's outcome in the table's order, using every core, with a bar on standard error."""
+    if problems:
+        print(f"{problems} Going on with the other rows.", file=sys.stderr)
     progress = Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=Console(stderr=True))
     task = progress.add_task(label, total=len(cases))
 

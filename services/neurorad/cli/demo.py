@@ -26,13 +26,14 @@ def demo(
     from neurorad.demo.synthetic import synthetic_flair
     from neurorad.formats.images import read
     from neurorad.launcher import running
-    from neurorad.report.files import write_result
+    from neurorad.report.files import check_folder, write_result
 
     image = read(flair) if flair else synthetic_flair()[0]
     # A real patient gets no made-up age, and no glioma risk that nobody asked for.
     given_age = age or (None if flair else _SYNTHETIC_AGE)
     model, clinical = (_MODEL, {"age": given_age}) if given_age else (DEFAULT_MODEL, {})
     make_folder(out)
+    check_folder(out)
 
     print("Starting the gateway and four services...", file=sys.stderr)
     with running() as addresses, Client(addresses.rest_url) as client:

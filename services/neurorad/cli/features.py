@@ -51,7 +51,7 @@ def features(
     as_json: Annotated[bool, Option("--json", help="Print only JSON.")] = False,
 ) -> None:
     """Compute IBSI radiomic features of an image inside a mask, or of a cohort."""
-    from neurorad.cli.output import print_fields, print_json
+    from neurorad.cli.output import check_table_target, print_fields, print_json
     from neurorad.features.settings import Settings
     from neurorad.radiomics import check_split, extract_rows
 
@@ -73,7 +73,9 @@ def features(
     )
     settings = asdict(chosen)
     if out:
-        _check_target(out, cohort)
+        if out.suffix.lower() != ".csv":
+            raise InputError("--out is a CSV file; give a name that ends in .csv.")
+        check_table_target(out, cohort)
 
     if cohort:
         _cohort(cohort, per, settings, out, as_json)
@@ -102,24 +104,6 @@ def _numbers(text: str) -> Any:
     return numbers[0] if len(numbers) == 1 else numbers
 
 
-def _check_target(out: Path, cohort: Path | None) -> None:
-    """Find out before the work that its answer can be kept, and leave any earlier file as it is."""
-    from neurorad.cli.output import make_folder
-
-    if out.suffix.lower() != ".csv":
-        raise InputError("--out is a CSV file; give a name that ends in .csv.")
-    make_folder(out.parent)
-    try:
-        existed = out.exists()
-        if existed and cohort and cohort.exists() and out.samefile(cohort):
-            raise InputError("--out would overwrite the cohort table; choose another name.")
-        out.open("a").close()
-        if not existed:
-            out.unlink()
-    except OSError as error:
-        raise InputError(f"The output file cannot be written ({error.strerror}); choose another.") from None
-
-
 @contextmanager
 def _quick_start() -> Iterator[None]:
     """Trim the imports, which for one scan take a hundred times longer than the features."""
@@ -134,12 +118,14 @@ def _quick_start() -> Iterator[None]:
 def _cohort(table: Path, per: str, settings: dict[str, Any], out: Path | None, as_json: bool) -> None:
     from neurorad.cli.batch import exit_if_any_failed, run_cases
     from neurorad.formats.cohort import Case, read_cohort
+    from neurorad.formats.images import read
     from neurorad.radiomics import Row, extract_rows
 
     def work(case: Case) -> list[Row]:
-        return extract_rows(case.require("flair"), case.require("mask"), per, **settings)
+        return extract_rows(read(case.require("flair"), case.layout), case.require("mask"), per, **settings)
 
-    outcomes = run_cases(read_cohort(table, needs=("flair", "mask")).cases, work, "Measuring")
+    cohort = read_cohort(table, needs=("flair", "mask"), files=("flair", "mask"))
+    outcomes = run_cases(cohort.cases, work, "Measuring", cohort.problems)
     records = [
         {"id": one.id, "error": one.error or None} | _record(row, per, settings)
         for one in outcomes

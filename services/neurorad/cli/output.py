@@ -52,3 +52,17 @@ def make_folder(folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"The output folder cannot be made ({error.strerror}); choose another.") from None
+
+
+def check_table_target(out: Path, cohort: Path | None) -> None:
+    """Find out before the work that its answer can be kept, and leave any earlier file as it is."""
+    make_folder(out.parent)
+    try:
+        existed = out.exists()
+        if existed and cohort and cohort.exists() and out.samefile(cohort):
+            raise InputError("--out would overwrite the cohort table; choose another name.")
+        out.open("a").close()
+        if not existed:
+            out.unlink()
+    except OSError as error:
+        raise InputError(f"The output file cannot be written ({error.strerror}); choose another.") from None

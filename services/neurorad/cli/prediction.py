@@ -8,9 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from neurorad.cli.output import print_json
+from neurorad.cli.output import check_table_target, print_json
 from neurorad.core.bundle import DEFAULT_MODEL, unknown_model
-from neurorad.core.errors import InputError
+from neurorad.core.errors import InputError, NeuroradError
 from neurorad.core.layout import UNSTATED, Layout
 from neurorad.core.model_info import ModelInfo
 from neurorad.core.result import NOTICE, Result
@@ -50,16 +50,19 @@ class Predictor:
         self, flair: Path, mask: Path | None, clinical: Clinical, out: Path | None, layout: Layout = UNSTATED
     ) -> tuple[Result, Path | None]:
         """Return one scan's result, and its report's path if `out` is given."""
-        result = self.predict(flair=flair, mask=mask, clinical=clinical, **layout.to_fields())
+        predict = partial(self.predict, flair=flair, mask=mask, clinical=clinical, **layout.to_fields())
         if out is None:
-            return result, None
-        from neurorad.report.files import write_result
+            return predict(), None
+        from neurorad.report.files import check_folder, write_result
 
+        check_folder(out, inputs=(flair, mask))
+        result = predict()
         return result, write_result(out, result, read(flair, layout), self.model, clinical=clinical)
 
     def run_cohort(self, table: Path, out: Path | None, json: bool) -> None:
         """Print a row for each case. `out` gets a folder for each, and every value in results.csv."""
         from neurorad.cli.batch import exit_if_any_failed, run_cases
+        from neurorad.report.files import mark_stale
 
         # Only the model's own variables leave the table: other columns may name the patient.
         variables = self.model.clinical
@@ -69,13 +72,20 @@ class Predictor:
         def work(case: Case) -> dict[str, Any]:
             clinical = {name: case.values.get(name) for name in names}
             folder = out and out / _UNSAFE_IN_A_NAME.sub(lambda match: f"%{ord(match[0]):02X}", case.id)
-            return self.run(case.require("flair"), case.mask, clinical, folder, case.layout)[0].to_dict()
+            try:
+                return self.run(case.require("flair"), case.mask, clinical, folder, case.layout)[0].to_dict()
+            except NeuroradError:
+                if folder:
+                    mark_stale(folder)
+                raise
 
         cohort = read_cohort(table, needs=("flair", *required), files=("flair", "mask"), variables=variables)
         scanned = [case for case in cohort.cases if case.flair]
         if not scanned:
             raise InputError("Every flair cell of the table is blank; give the path of each patient's scan.")
-        outcomes = run_cases(scanned, work, "Predicting")
+        if out:
+            check_table_target(out / _RESULTS, table)
+        outcomes = run_cases(scanned, work, "Predicting", cohort.problems)
         done = {one.id: one.answer or {"status": "failed", "messages": [one.error]} for one in outcomes}
         answers = [{"id": case.id, **done.get(case.id, _NO_SCAN)} for case in cohort.cases]
         rows = [_row(answer) for answer in answers]

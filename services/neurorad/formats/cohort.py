@@ -47,6 +47,7 @@ class Case:
 class Cohort:
     columns: tuple[str, ...]  # all of them, `id` included, casefolded and in the table's order
     cases: tuple[Case, ...]
+    problems: str = ""  # sentences about rows that will fail, to show before work starts
 
 
 def read_cohort(
@@ -58,8 +59,8 @@ def read_cohort(
 ) -> Cohort:
     """Read a CSV or xlsx cohort. Image paths are relative to the table, and messages name rows, not ids.
 
-    The columns in `needs` must be there. Repeated ids, paths in the columns `files` that lead nowhere, and
-    cells that are no value of `variables` are refused together.
+    The columns in `needs` must be there. Paths in the columns `files` that lead nowhere and cells that are
+    no value of `variables` are the cohort's `problems`. Repeated ids are refused, together with those.
     """
     path = Path(path)
     rows, header_index = _find_table(path, id_name := _name(id_column))
@@ -85,9 +86,10 @@ def read_cohort(
     }
     if not cases:
         raise InputError("The table has a header but no rows below it.")
-    if problems := [*_repeated_ids(cases), *_missing_files(cases, files), *_bad_values(cases, variables)]:
-        raise InputError(" ".join(problems))
-    return Cohort(tuple(columns), tuple(cases.values()))
+    problems = [*_missing_files(cases, files), *_bad_values(cases, variables)]
+    if repeats := list(_repeated_ids(cases)):
+        raise InputError(" ".join([*repeats, *problems]))
+    return Cohort(tuple(columns), tuple(cases.values()), " ".join(problems))
 
 
 def _find_table(path: Path, id_name: str) -> tuple[Rows, int]:

@@ -76,7 +76,13 @@ def _prepare(flair: Volume, labels: Volume | None) -> tuple[Scan, Slices]:
 
 
 def _mask_notes(labels: Volume, flair: Volume) -> Iterator[str]:
-    if (count := len(np.unique(labels.voxels[labels.voxels != 0]))) > 1:
+    values = labels.voxels[labels.voxels != 0]
+    count = len(np.unique(values))
+    if count > 32 and values.size > 0.1 * labels.voxels.size:
+        raise InputError(
+            f"The mask has {count:,} values all over the head, as a scan does; check which file is which."
+        )
+    if count > 1:
         yield f"The mask holds {count} labels, and all of them count as lesion."
     if not isclose(labels.geometry.voxel_ml, flair.geometry.voxel_ml, rel_tol=0.02):
         yield "The mask has another voxel size than the scan, and was resampled to the scan's."

@@ -43,9 +43,12 @@ def enrol(tables: Sequence[Path], recipe: Recipe, fixed: Mapping[str, Part], see
             recipe.classifier.outcome_column,
             *(variable.name for variable in recipe.classifier.clinical),
         ]
+    variables = recipe.classifier.clinical if recipe.classifier else ()
     cases: dict[str, Case] = {}
     for table in tables:
-        cohort = read_cohort(table, needed)
+        cohort = read_cohort(table, needed, files=("flair", "mask"), variables=variables)
+        if cohort.problems:  # a model quietly trained without those patients would be another model
+            raise InputError(cohort.problems)
         if any(case.id in cases for case in cohort.cases):
             raise InputError("Two of the cohorts share an id; a patient may appear only once.")
         cases |= {case.id: case for case in cohort.cases}
