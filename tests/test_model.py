@@ -155,7 +155,8 @@ def test_a_scan_given_as_the_mask_is_refused(model, synthetic):
 
 def test_the_risk_is_withheld_for_a_mask_unlike_any_lesion(model, synthetic):
     image = synthetic[0].to_nifti()
-    speckle = (np.random.default_rng(0).random(image.shape) < 0.4).astype(np.uint8)
+    speckle = np.zeros(image.shape, np.uint8)
+    speckle[60:200, 60:200, 1:] = np.random.default_rng(0).random((140, 140, 18)) < 0.4
     assert_withheld(model.predict(image, nib.Nifti1Image(speckle, image.affine), AGE), "outlier")
 
 
