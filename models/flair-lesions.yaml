@@ -9,6 +9,12 @@ data: >-
   Shakeri Bavil, Golgasht Medical Imaging Center, Tabriz (MIT). 3 from MSLesSeg by Guarnera, Rondinella
   et al. (Scientific Data 12, 2025; CC BY 4.0).
 licence: CC BY-NC-SA 4.0. Non-commercial use only, because of the glioma data.
+limits:
+  - The multiple sclerosis figures rest on three patients, and are only indicative.
+  - Test patients come from the same hospitals as training patients. Expect less on other scanners.
+  - It has seen no other disease, no child and no healthy person. Cryptococcal meningitis is untested.
+  - The glioma masks include dark cysts, and leave out small bright spots elsewhere in the brain.
+  - The glioma scans have no recorded voxel size, so millilitres measured on them are rough.
 split:
   file: split.csv
 segmenter:
@@ -16,6 +22,7 @@ segmenter:
     widths: [16, 32, 64, 96, 128]
     stem_stride: 2
     context_mm: 4
+    seed_threshold: 0.99
   steps: 16000
   batch: 12
   crop: 128

@@ -1,7 +1,7 @@
 name: glioma-grade
 description: >-
   A worked example on public data: WHO grade III against grade II glioma, from the lesion's features
-  and the patient's age. The signal is weak, so use it to try neurorad and never to judge a patient.
+  and the patient's age. It did no better than chance, so use it to try neurorad and never to judge a patient.
 population: Adults with a histologically proven grade II or III glioma and a FLAIR taken before surgery.
 data: >-
   80 lower-grade glioma scans from TCGA-LGG with masks by Buda, Saha and Mazurowski (Comput Biol Med
