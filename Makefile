@@ -1,9 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+export PATH := $(CURDIR)/.tools/bin:$(PATH)
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint bench protos models
+.PHONY: demo test lint bench protos models lock bento cluster-test load
 
 # Five services, one scan, one report. FLAIR=path takes your own scan, and AGE=54 adds the example risk.
 demo: $(VENV)/.serve
@@ -30,6 +31,29 @@ models: $(VENV)/.develop
 	cp runs/flair-lesions/model/* models/flair-lesions/
 	$(BIN)/neurorad train glioma-grade --out runs/glioma-grade --cohort "$$NEURORAD_TEST_DATA/glioma/cohort.csv"
 	cp runs/glioma-grade/model/* models/glioma-grade/
+
+# What the images install. Run it after changing a dependency; UPGRADE=1 also moves to the newest versions.
+COMPILE = $(BIN)/uv pip compile pyproject.toml --quiet --no-header --generate-hashes --no-strip-extras \
+  --python-version 3.11 --python-platform x86_64-manylinux_2_36 $(if $(UPGRADE),--upgrade)
+lock: $(VENV)/.develop
+	$(COMPILE) --extra s3 --output-file deploy/requirements.txt
+	$(COMPILE) --extra s3 --extra gpu --output-file deploy/requirements-gpu.txt \
+	  $$(sed -n 's/^\([a-z0-9._-]*\).*==.*/--no-emit-package \1/p' deploy/requirements.txt)
+	sed -i.old '/^#/d' deploy/requirements-gpu.txt && rm deploy/requirements-gpu.txt.old
+
+bento: $(VENV)/.serve
+	BENTOML_DO_NOT_TRACK=True $(BIN)/bentoml build --bentofile deploy/bentofile.yaml .
+
+# Builds the image and tests the chart on a one-node cluster of its own. Needs root and `.ci/tools cluster`.
+cluster-test: $(VENV)/.develop
+	$(BIN)/python -m tests.cluster $(BIN)/pytest tests/cluster --capture=no
+
+# With URL=, offers RATE requests a second to that gateway. Without, starts five services and finds their capacity.
+RATE ?= 1
+FOR ?= 60s
+load: $(VENV)/.develop
+	$(if $(URL),$(BIN)/locust --locustfile deploy/locustfile.py --headless --only-summary \
+	  --host "$(URL)" --rate $(RATE) --run-time $(FOR),$(BIN)/python -m tests.benchmarks.capacity)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

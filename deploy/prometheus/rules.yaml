@@ -1,0 +1,1 @@
+../../k8s/neurorad/files/rules.yaml

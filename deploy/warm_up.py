@@ -1,0 +1,9 @@
+"""Warm up every stage while an image is built, which compiles the kernels and proves the installation."""
+
+from importlib import import_module
+
+from neurorad.settings import STAGES, Settings
+
+if __name__ == "__main__":
+    for stage in STAGES:
+        import_module(f"neurorad.{stage}.service").Service(Settings(device="cpu")).warm_up()

@@ -1,0 +1,61 @@
+{{- /* `lookup` finds what an earlier revision generated. It finds nothing under `helm template`. */}}
+{{- if not .Values.auth.existingSecret }}
+{{- $name := include "neurorad.tokenSecret" . }}
+{{- $kept := lookup "v1" "Secret" .Release.Namespace $name }}
+apiVersion: v1
+kind: Secret
+metadata:
+  name: {{ $name }}
+  labels: {{- include "neurorad.labels" . | nindent 4 }}
+data:
+  tokens: {{ dig "data" "tokens" (randAlphaNum 40 | b64enc) $kept }}
+{{- end }}
+
+{{- if not .Values.tls.existingSecret }}
+{{- $name := include "neurorad.tlsSecret" . }}
+{{- $keptAuthority := lookup "v1" "Secret" .Release.Namespace (printf "%s-authority" $name) }}
+{{- $authority := dict }}
+{{- with $keptAuthority.data }}
+  {{- $authority = buildCustomCert (get . "tls.crt") (get . "tls.key") }}
+{{- else }}
+  {{- $authority = genCA (printf "neurorad %s" (randAlphaNum 8)) 3650 }}
+{{- end }}
+---
+# No pod mounts this.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: {{ $name }}-authority
+  labels: {{- include "neurorad.labels" . | nindent 4 }}
+type: kubernetes.io/tls
+data:
+  tls.crt: {{ b64enc $authority.Cert }}
+  tls.key: {{ b64enc $authority.Key }}
+
+{{- $kept := lookup "v1" "Secret" .Release.Namespace $name }}
+{{- $data := dig "data" dict $kept }}
+{{- $revision := toString .Values.tls.revision }}
+{{- $renewAfter := dig "metadata" "annotations" "neurorad/renew-after" "0" $kept | int64 }}
+{{- $now := now | unixEpoch | int64 }}
+{{- $changed := ne $revision (dig "metadata" "annotations" "neurorad/revision" "" $kept) }}
+{{- if or $changed (gt $now $renewAfter) (ne (get $data "ca.crt") (b64enc $authority.Cert)) }}
+  {{- $hosts := list }}
+  {{- range omit (include "neurorad.services" . | fromYaml) "gateway" }}
+    {{- $hosts = append $hosts (printf "%s.%s.svc" .name $.Release.Namespace) }}
+  {{- end }}
+  {{- $new := genSignedCert "neurorad" nil $hosts (int .Values.tls.days) $authority }}
+  {{- $data = dict "tls.crt" (b64enc $new.Cert) "tls.key" (b64enc $new.Key) "ca.crt" (b64enc $authority.Cert) }}
+  {{- $renewAfter = add $now (mul .Values.tls.days 43200) }}
+{{- end }}
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  name: {{ $name }}
+  labels: {{- include "neurorad.labels" . | nindent 4 }}
+  annotations:
+    neurorad/revision: {{ quote $revision }}
+    neurorad/renew-after: {{ quote $renewAfter }}
+type: kubernetes.io/tls
+data: {{- toYaml $data | nindent 2 }}
+{{- end }}

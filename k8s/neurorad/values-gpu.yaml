@@ -1,0 +1,42 @@
+# Segmentation on GPU nodes, and the rest on CPU nodes.
+# Needs NVIDIA's GPU Operator, the Prometheus Operator, KEDA and metrics-server.
+
+defaults:
+  autoscaling: {enabled: true, minReplicas: 2, maxReplicas: 8}
+  resources:
+    requests: {cpu: 500m, memory: 1Gi}
+  settings:
+    retry_s: 180 # with one GPU, requests wait while its pod is replaced
+
+services:
+  gateway:
+    settings:
+      max_requests: 32
+  segmentation:
+    image: {suffix: -gpu}
+    settings:
+      device: cuda
+      workers: 2 # one study is resampled while another has the GPU
+      max_requests: 64
+      stuck_s: 60
+    autoscaling: {enabled: false}
+    resources:
+      requests: {cpu: 2, memory: 4Gi}
+      limits: {cpu: 4, memory: 8Gi, nvidia.com/gpu: 1}
+    # The old pod goes first, since a surge would wait forever for a spare GPU.
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+    minReadySeconds: 10
+    runtimeClassName: nvidia
+    nodeSelector: {nvidia.com/gpu.present: "true"}
+    tolerations:
+      - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+
+keda:
+  enabled: true
+  prometheusUrl: http://prometheus-operated.monitoring.svc:9090
+  callsPerReplica: 3
+
+monitoring:
+  serviceMonitor: {enabled: true}
+  rules: {enabled: true}
+  dashboard: {enabled: true}

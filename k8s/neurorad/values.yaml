@@ -1,0 +1,100 @@
+# These values run on one node with two cores. docs/kubernetes.md is the manual.
+
+imagePullSecrets: []
+
+# API tokens. One is generated, and kept across upgrades, unless a Secret with the key `tokens` is named.
+auth:
+  existingSecret: ""
+
+# Mutual TLS between the services. It is generated unless a Secret with tls.crt, tls.key and ca.crt is named.
+tls:
+  existingSecret: ""
+  days: 365 # an upgrade in the second half of this renews the certificate
+  revision: 1 # raise it to renew now; no pod restarts
+
+# Your own bundles: a folder of them on a volume or in an object store, and the digests to serve.
+models:
+  existingClaim: ""
+  url: "" # s3://bucket/models
+  credentialsSecret: "" # AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, and AWS_ENDPOINT_URL if it is not AWS
+  digests: []
+
+# What each of the five services has, unless its own entry under `services` says otherwise.
+defaults:
+  image:
+    repository: neurorad
+    tag: "" # the chart's appVersion
+    suffix: ""
+    pullPolicy: IfNotPresent
+  replicas: 1
+  # Those of docs/serving.md that do not follow from the other values.
+  settings:
+    log_format: json
+    device: cpu
+    retry_s: 60
+    drain_s: 60
+  env: []
+  envFrom: []
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {cpu: 1, memory: 6Gi}
+  scratchSize: 8Gi # /tmp, for uploads and copies of bundles
+  rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  # An old stage stays this long beside a new one, while old gateways may still ask for its shipped bundles.
+  minReadySeconds: 45
+  maxDisrupted: 1
+  autoscaling:
+    enabled: false
+    minReplicas: 1
+    maxReplicas: 4
+    targetCpu: 600m # a pod's average use
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  priorityClassName: ""
+  runtimeClassName: ""
+
+services:
+  gateway:
+    settings:
+      linger_s: 12 # longer than a gRPC connection lives
+    rollingUpdate: {maxSurge: 100%}
+    minReadySeconds: 0
+  preprocessing: {}
+  segmentation:
+    resources:
+      requests: {cpu: 500m, memory: 384Mi}
+      limits: {cpu: 2}
+  features: {}
+  classification:
+    resources:
+      requests: {cpu: 50m, memory: 128Mi}
+      limits: {memory: 1Gi}
+
+# The gateway's Service. Its ports are not encrypted: expose them through an ingress that ends TLS.
+service:
+  type: ClusterIP
+  annotations: {}
+
+# Scales segmentation on its waiting and running calls. Needs KEDA, and a Prometheus that scrapes the services.
+keda:
+  enabled: false
+  prometheusUrl: ""
+  minReplicas: 1 # a pod's own metric cannot wake it from zero
+  maxReplicas: 4
+  callsPerReplica: 2
+
+networkPolicy:
+  enabled: true
+  clientsFrom: [] # peers that may call the gateway; empty is any
+  monitoringFrom: # peers that may read metrics
+    - namespaceSelector: {}
+  egress: [] # rules beyond DNS and the stages, such as one for the object store
+
+monitoring:
+  serviceMonitor: {enabled: false, interval: 15s, labels: {}}
+  rules: {enabled: false, labels: {}}
+  dashboard:
+    enabled: false
+    labels: {grafana_dashboard: "1"}

@@ -1,0 +1,48 @@
+"""The chart's release on the test cluster, as an operator handles it."""
+
+from base64 import b64decode
+
+from tests.cluster.images import IMAGE
+from tests.stack import metric, wait_for
+
+TIMEOUT_S = 600
+
+
+class Release:
+    def __init__(self, kubernetes):
+        self.kubernetes = kubernetes
+        self._values, self._changes = {"defaults": {"image": {"repository": IMAGE, "tag": "current"}}}, {}
+
+    def upgrade(self, changes=None, wait=True):
+        """Set these `--set` values on top of the earlier ones, and wait until the old pods have gone."""
+        self._changes |= changes or {}
+        self.kubernetes.install(
+            self._values, *(f"--set={key}={value}" for key, value in self._changes.items())
+        )
+        if wait:
+            self.settle()
+
+    def settle(self):
+        self.kubernetes.kubectl("rollout", "status", "deployment", f"--timeout={TIMEOUT_S}s")
+        wait_for(lambda: not any("deletionTimestamp" in pod["metadata"] for pod in self.pods()), TIMEOUT_S)
+
+    def pods(self, component=None):
+        selector = f"app.kubernetes.io/component{f'={component}' if component else '!=test'}"
+        return self.kubernetes.get("pods", f"--selector={selector}")["items"]
+
+    @property
+    def urls(self):
+        host = self.kubernetes.get("service", "neurorad")["spec"]["clusterIP"]
+        return [f"http://{host}:8000", f"grpc://{host}:18000"]
+
+    @property
+    def token(self):
+        return b64decode(self.kubernetes.get("secret", "neurorad-tokens")["data"]["tokens"]).decode()
+
+
+def name_of(pod):
+    return pod["metadata"]["name"]
+
+
+def metric_of(pod, name, **labels):
+    return metric(f"http://{pod['status']['podIP']}:9100/metrics", name, **labels)
