@@ -34,7 +34,7 @@ grpc.experimental.gevent.init_gevent()
 MIN_DICE = 0.7
 
 
-@events.init_command_line_parser.add_listener
+@events.init_command_line_parser.add_listener  # type: ignore[untyped-decorator]
 def add_options(parser: ArgumentParser) -> None:
     parser.add_argument("--rate", type=float, default=1.0, help="Requests offered each second")
     parser.add_argument("--scan", help="A FLAIR to send in place of the generated one")
@@ -118,7 +118,7 @@ class Arrivals(User):
             failure = error
             entry |= {"outcome": "failed", "error": repr(error)}
         entry["end"] = time.time()
-        events.request.fire(
+        events.request.fire(  # type: ignore[no-untyped-call]
             request_type=scheme,
             name=entry["outcome"],
             response_time=1000 * (entry["end"] - start),

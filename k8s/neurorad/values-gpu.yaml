@@ -16,7 +16,7 @@ services:
     image: {suffix: -gpu}
     settings:
       device: cuda
-      workers: 2 # one study is resampled while another has the GPU
+      workers: 4 # concurrent studies share a batch
       max_requests: 64
       stuck_s: 60
     autoscaling: {enabled: false}
@@ -34,7 +34,7 @@ services:
 keda:
   enabled: true
   prometheusUrl: http://prometheus-operated.monitoring.svc:9090
-  callsPerReplica: 3
+  callsPerReplica: 5
 
 monitoring:
   serviceMonitor: {enabled: true}

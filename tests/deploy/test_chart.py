@@ -117,6 +117,15 @@ def test_every_variable_is_a_setting_that_the_services_accept(name, monkeypatch)
         assert grace_s > settings.linger_s + settings.drain_s
 
 
+def test_every_setting_is_one_that_the_chart_makes_or_one_that_its_schema_takes():
+    schema = json.loads((CHART / "values.schema.json").read_text())
+    gateway = environment(by_component(FROM_S3, "Deployment")["gateway"])
+    known = {variable.removeprefix("NEURORAD_").lower() for variable in gateway}
+    known |= schema["definitions"]["settings"]["properties"].keys()
+    replaced = {"tokens", "models", "data_dir"}  # by tokens_file, model_store and /tmp
+    assert known | replaced == Settings.model_fields.keys()
+
+
 def test_a_large_number_and_a_zero_reach_the_pod_as_written():
     values = {"services": {"features": {"settings": {"max_bytes_in_flight": 2**33, "retry_s": 0}}}}
     variables = environment(by_component(values, "Deployment")["features"])
