@@ -25,7 +25,6 @@ services:
       limits: {cpu: 4, memory: 8Gi, nvidia.com/gpu: 1}
     # The old pod goes first, since a surge would wait forever for a spare GPU.
     rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
-    minReadySeconds: 10
     runtimeClassName: nvidia
     nodeSelector: {nvidia.com/gpu.present: "true"}
     tolerations:

@@ -40,8 +40,7 @@ defaults:
     limits: {cpu: 1, memory: 6Gi}
   scratchSize: 8Gi # /tmp, for uploads and copies of bundles
   rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
-  # An old stage stays this long beside a new one, while old gateways may still ask for its shipped bundles.
-  minReadySeconds: 45
+  minReadySeconds: 12 # gateways find a new stage pod within this, before an old one goes
   maxDisrupted: 1
   autoscaling:
     enabled: false
@@ -59,7 +58,6 @@ services:
   gateway:
     settings:
       linger_s: 12 # longer than a gRPC connection lives
-    rollingUpdate: {maxSurge: 100%}
     minReadySeconds: 0
   preprocessing: {}
   segmentation:

@@ -20,7 +20,7 @@ from tests.deploy.load import offering
 from tests.deploy.prometheus import SERVICES, monitoring_objects, prometheus
 from tests.stack import wait_for
 
-RATE = float(os.environ.get("RATE", "1"))
+RATE = float(os.environ.get("RATE", "0.5"))
 AGE = {"age": 54}
 WORK = "neurorad_stage_work_seconds_count"
 

@@ -16,6 +16,8 @@ from neurorad.launcher import running
 from neurorad.rpc.balancing import StageChannels
 from neurorad.rpc.network import is_loopback
 from neurorad.rpc.tls import Certificates
+from neurorad.rpc.v1.models_pb2 import OfferRequest
+from neurorad.rpc.v1.models_pb2_grpc import ModelsServiceStub
 from neurorad.settings import Settings
 from tests.conftest import unavailable
 from tests.stack import metric, served, stage_settings
@@ -110,6 +112,36 @@ def test_the_five_services_serve_a_users_bundle_over_mutual_tls(secured, flair_f
     result = neurorad.Client(addresses.rest_url).predict(flair=flair_file, model="ours")
     assert (result.model.digest, "segmentation" in result.timings_ms) == (ours.digest, True)
     assert not answers(addresses.stages["features"], None)
+
+
+def test_a_gateway_of_another_release_hands_its_bundle_to_the_stages(secured, flair_file, tmp_path):
+    addresses, settings = secured
+    shipped = ModelStore().by_name("glioma-grade")
+    folder = shutil.copytree(shipped.folder, tmp_path / "model")
+    other = Bundle.seal(folder, shipped.manifest.model_copy(update={"description": "Retrained."}))
+    tls = settings.model_dump(include={"tls_cert", "tls_key", "tls_ca"})
+    with served(
+        tmp_path / "gateway", "gateway", models=[folder], **tls, **stage_settings(addresses)
+    ) as gateway:
+        client = neurorad.Client(gateway.url("REST"), model="glioma-grade")
+        result = client.predict(flair=flair_file, clinical={"age": 54})
+    assert (result.model.digest, "classification" in result.timings_ms) == (other.digest, True)
+
+
+@pytest.mark.parametrize(
+    ("file", "reason"),
+    [("../manifest.json", "leads out of it"), ("manifest.json", "does not match its digest")],
+)
+def test_a_stage_takes_only_a_whole_bundle_and_only_under_mutual_tls(secured, stack, file, reason):
+    addresses, settings = secured
+    credentials = Certificates.of(settings).current().channel_credentials()
+    piece = OfferRequest(model_digest="sha256:0", file=file, data=b"{}")
+    for channel, refusal in (
+        (grpc.secure_channel(addresses.stages["features"], credentials), reason),
+        (grpc.insecure_channel(stack.stages["features"]), "UNIMPLEMENTED"),
+    ):
+        with channel, pytest.raises(grpc.RpcError, match=refusal):
+            ModelsServiceStub(channel).Offer(iter([piece]), timeout=20)
 
 
 def test_certificates_and_their_authority_are_rotated_without_a_restart(secured, certificates, flair_file):

@@ -50,6 +50,11 @@ class Bundle:
     def name(self) -> str:
         return self.manifest.name
 
+    @property
+    def serving_files(self) -> list[str]:
+        """The files beside the manifest, less the weights that are only for fine-tuning."""
+        return [file for file in self.manifest.files if not file.endswith(".safetensors")]
+
     def read(self, file: str) -> bytes:
         """Return one of the bundle's files, checked against the manifest."""
         try:

@@ -55,10 +55,9 @@ class ModelRepository:
             bundle = Bundle.open(folder)
             if bundle.digest != digest:
                 raise UnavailableError("A bundle in the model store changed while it was read; try again.")
-            for file in bundle.manifest.files:
-                if not file.endswith(".safetensors"):  # those are for fine-tuning only
-                    download(file)
-                    bundle.read(file)
+            for file in bundle.serving_files:
+                download(file)
+                bundle.read(file)
         except BaseException:
             rmtree(folder)
             raise

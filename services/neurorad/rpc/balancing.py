@@ -2,13 +2,17 @@
 
 import asyncio
 import json
+import socket
+from contextlib import suppress
 
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from neurorad.core.bundle import Bundle
 from neurorad.core.errors import InputError
 from neurorad.rpc.channels import CHANNEL_OPTIONS, SERVICE_CONFIG
-from neurorad.rpc.network import is_loopback
+from neurorad.rpc.handover import offer
+from neurorad.rpc.network import address, is_loopback
 from neurorad.rpc.tls import Certificates, MutualTls
 from neurorad.settings import STAGES, Settings, StageName
 
@@ -32,14 +36,15 @@ class StageChannels:
         self._settings = settings
         self.certificates = Certificates.of(settings)
         for stage in STAGES:
-            address = settings.address_of(stage)
-            if not (self.certificates or is_loopback(address.rpartition(":")[0])):
+            where = settings.address_of(stage)
+            if not (self.certificates or is_loopback(where.rpartition(":")[0])):
                 raise InputError(
-                    f"The gateway calls {stage} at {address} only with mutual TLS; "
+                    f"The gateway calls {stage} at {where} only with mutual TLS; "
                     "set tls_cert, tls_key and tls_ca."
                 )
         self._tls = self._current_tls()
         self._channels: dict[StageName, grpc.aio.Channel] = {}
+        self._offers: dict[tuple[StageName, Bundle], asyncio.Task[None]] = {}
         self._retiring: set[asyncio.Task[None]] = set()
 
     def __getitem__(self, stage: StageName) -> grpc.aio.Channel:
@@ -60,6 +65,12 @@ class StageChannels:
             retiring.add_done_callback(self._retiring.discard)
             self._tls, self._channels = tls, {}
 
+    def hand_over(self, stage: StageName, bundle: Bundle) -> None:
+        """Begin to give the bundle to each replica of the stage, unless that is under way."""
+        if self._tls and (key := (stage, bundle)) not in self._offers:
+            self._offers[key] = asyncio.create_task(self._offer_to_all(stage, bundle, self._tls))
+            self._offers[key].add_done_callback(lambda _: self._offers.pop(key))
+
     async def until_serving(self, stage: StageName) -> None:
         # Polled, since gRPC's own wait cannot be cancelled, and would stay with a channel that is replaced.
         while self[stage].get_state(try_to_connect=True) is not grpc.ChannelConnectivity.READY:  # noqa: ASYNC110
@@ -71,13 +82,30 @@ class StageChannels:
         return [stage for stage, ready in zip(STAGES, serving, strict=True) if not ready]
 
     async def close(self) -> None:
-        for retiring in self._retiring:
-            retiring.cancel()
+        for task in (*self._retiring, *self._offers.values()):
+            task.cancel()
         for channel in self._channels.values():
             await channel.close()
 
     def _current_tls(self) -> MutualTls | None:
         return self.certificates.current() if self.certificates else None
+
+    async def _offer_to_all(self, stage: StageName, bundle: Bundle, tls: MutualTls) -> None:
+        name = self._settings.address_of(stage)
+        host, _, port = name.rpartition(":")
+        options = [*CHANNEL_OPTIONS, ("grpc.default_authority", name)]  # the name that its certificate has
+
+        async def offer_to(replica: str) -> None:
+            async with grpc.aio.secure_channel(replica, tls.channel_credentials(), options) as channel:
+                await offer(channel, bundle)
+
+        # After a failure, the next call that finds the bundle missing begins again.
+        with suppress(OSError):
+            found = await asyncio.get_running_loop().getaddrinfo(
+                host.strip("[]"), port, type=socket.SOCK_STREAM
+            )
+            replicas = {address(str(where[0]), int(port)) for *_, where in found}
+            await asyncio.gather(*map(offer_to, replicas), return_exceptions=True)
 
     async def _close_when_unused(self, channels: list[grpc.aio.Channel]) -> None:
         try:

@@ -50,9 +50,11 @@ def _retried(stage: StageName) -> Callable[[Method], Method]:
 
     def decorate(method: Method) -> Method:
         @wraps(method)
-        async def retrying(self: "RemoteStages", *arguments: Any, **named: Any) -> Any:
+        async def retrying(self: "RemoteStages", bundle: Bundle, *arguments: Any, **named: Any) -> Any:
             with observed(self.durations, stage, "gateway", level=logging.DEBUG):
-                return await self._until_answered(stage, lambda: method(self, *arguments, **named))
+                return await self._until_answered(
+                    stage, bundle, lambda: method(self, bundle, *arguments, **named)
+                )
 
         return cast(Method, retrying)
 
@@ -117,7 +119,9 @@ class RemoteStages:
         remaining_s = self.deadline - asyncio.get_running_loop().time()
         return {"timeout": remaining_s, "metadata": ((REQUEST_ID_KEY, request_id.get()),)}
 
-    async def _until_answered(self, stage: StageName, attempt: Callable[[], Awaitable[Answer]]) -> Answer:
+    async def _until_answered(
+        self, stage: StageName, bundle: Bundle, attempt: Callable[[], Awaitable[Answer]]
+    ) -> Answer:
         attempts = Attempts(self.patience_s)
         while True:
             await self._until_serving(stage)
@@ -133,6 +137,8 @@ class RemoteStages:
                             f"The {stage} service does not have this model; give all five the same models."
                         ) from None
                     raise
+            if cause == "unknown_model":
+                self.channels.hand_over(stage, bundle)
             self.retries.labels(stage, cause).inc()
             log.info("calling %s again: %s", stage, cause)
             await asyncio.sleep(pause_s)

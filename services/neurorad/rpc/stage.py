@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import lru_cache
+from shutil import rmtree
 from typing import Any, ClassVar, NoReturn, TypeVar
 
 import grpc
@@ -13,11 +14,14 @@ import grpc
 from neurorad.core.bundle import Bundle
 from neurorad.core.errors import InputError, UnavailableError
 from neurorad.rpc.admission import Admission, Reserve
+from neurorad.rpc.handover import receive
 from neurorad.rpc.metrics import Metrics, observed, probe_port
 from neurorad.rpc.network import Ports, is_loopback, second_port
 from neurorad.rpc.process import Announce, end_process
 from neurorad.rpc.server import Context, RpcServer, answering
 from neurorad.rpc.tls import Certificates
+from neurorad.rpc.v1.models_pb2 import OfferRequest, OfferResponse
+from neurorad.rpc.v1.models_pb2_grpc import add_ModelsServiceServicer_to_server
 from neurorad.rpc.workers import Workers
 from neurorad.settings import Settings, StageName
 
@@ -35,6 +39,7 @@ class Stage(ABC):
         self.store = settings.open_models()
         self._bundle = lru_cache(maxsize=32)(self.store.by_digest)  # a digest never changes its meaning
         self._admission = Admission(settings.max_requests, settings.max_bytes_in_flight)
+        self._received: dict[str, Bundle] = {}
         self._warm = False
         self.metrics = Metrics(self._admission)
         self.workers = Workers(self.name, settings.workers, self.metrics)
@@ -57,6 +62,8 @@ class Stage(ABC):
             )
         server = RpcServer(self.name)
         self.register(server.grpc)
+        if tls:  # or any user of this machine could have the service load a network
+            add_ModelsServiceServicer_to_server(self, server.grpc)  # type: ignore[arg-type]
         self.metrics.follow(lambda: server.ready, tls)
         grpc_port = await server.start(host, port, tls)
         metrics_port = second_port(host, port, self.settings.metrics_port)
@@ -90,8 +97,21 @@ class Stage(ABC):
 
     async def run(self, digest: str, work: Callable[[Bundle], Answer]) -> Answer:
         """Run `work` on a worker, with the bundle of that digest."""
-        bundle = await asyncio.to_thread(self._bundle, digest)  # a download holds up no worker
+        # Not on the worker, which a download would hold up.
+        bundle = self._received.get(digest) or await asyncio.to_thread(self._bundle, digest)
         return await self.workers.run(lambda: work(bundle))
+
+    async def Offer(
+        self, pieces: AsyncIterator[OfferRequest], context: Context[OfferResponse]
+    ) -> OfferResponse:
+        async with answering(context), _hearing_out(context):
+            with self._admission.admit() as reserve:
+                bundle = await receive(pieces, reserve)
+            if self._received.setdefault(bundle.digest, bundle) is bundle:
+                log.info("received model %s %s", bundle.name, bundle.digest)
+            else:
+                rmtree(bundle.folder)
+            return OfferResponse()
 
     def give_up(self, reason: str) -> NoReturn:
         """End the process, for a fault that only a new one cures. The gateway sends its calls elsewhere."""
