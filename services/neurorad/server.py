@@ -12,7 +12,14 @@ from typing import NoReturn, cast
 from neurorad.core.errors import NeuroradError
 from neurorad.rpc.logs import configure_logging
 from neurorad.rpc.network import Ports
-from neurorad.rpc.process import Announce, end_process, limit_threads, scratch_folder, stop_on_signal
+from neurorad.rpc.process import (
+    Announce,
+    end_process,
+    limit_threads,
+    reuse_memory,
+    scratch_folder,
+    stop_on_signal,
+)
 from neurorad.rpc.status import describe
 from neurorad.settings import ServiceName, Settings
 
@@ -21,6 +28,7 @@ def run(name: ServiceName, settings: Settings, announce: Announce) -> NoReturn:
     """Serve until SIGTERM or Ctrl-C, drain, and end the process."""
     configure_logging(name, settings.log_level, settings.log_format)
     limit_threads(settings.threads_per_call)
+    reuse_memory()
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 

@@ -24,7 +24,7 @@ from tests.benchmarks.timing import print_table
 from tests.deploy.load import offering
 from tests.stack import metric, wait_for
 
-WINDOW_S, SETTLE_S = 20, 6  # a run is measured after its queue has filled
+WINDOW_S, SETTLE_S = 15, 6  # a run is measured after its queue has filled
 ROUNDS, SOAK_ANSWERS = 3, 2000
 
 

@@ -1,15 +1,17 @@
-"""What a server does with its process: threads, a private scratch folder, signals, and its end."""
+"""What a server does with its process: threads, memory, a private scratch folder, signals, and its end."""
 
 import asyncio
 import fcntl
 import logging
 import os
+import platform
 import shutil
 import signal
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from ctypes import CDLL
 from pathlib import Path
 from typing import NoReturn
 
@@ -29,6 +31,14 @@ def limit_threads(count: int) -> None:
     threadpool_limits(count)  # those already loaded
     for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ[variable] = str(count)
+
+
+def reuse_memory() -> None:
+    """Have glibc keep freed blocks of a scan's size, rather than fault them in anew for each request."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold, arena_max = -1, -3, -8  # from malloc.h
+        for parameter, value in ((trim_threshold, 128 * 2**20), (mmap_threshold, 32 * 2**20), (arena_max, 2)):
+            CDLL(None).mallopt(parameter, value)
 
 
 def end_process(status: int) -> NoReturn:
