@@ -70,7 +70,8 @@ class Checker:
 
 
 def _figures(result: Result) -> Iterator[float]:
-    yield result.volume_ml
+    if result.volume_ml is not None:
+        yield result.volume_ml
     if result.risk:
         yield result.risk.probability
 

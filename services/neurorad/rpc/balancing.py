@@ -6,7 +6,6 @@ import socket
 from contextlib import suppress
 
 import grpc
-from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from neurorad.core.bundle import Bundle
 from neurorad.core.errors import InputError
@@ -16,7 +15,7 @@ from neurorad.rpc.network import address, is_loopback
 from neurorad.rpc.tls import Certificates, MutualTls
 from neurorad.settings import STAGES, Settings, StageName
 
-_HEALTH_TIMEOUT_S = 5.0
+_RECONNECT_S = 0.25
 _OPTIONS = {
     **dict(CHANNEL_OPTIONS),
     # Each connection watches its replica's health, so none that is starting or draining gets a call.
@@ -115,9 +114,9 @@ class StageChannels:
                 await channel.close()
 
     async def _is_serving(self, stage: StageName) -> bool:
-        check = health_pb2_grpc.HealthStub(self[stage]).Check  # type: ignore[attr-defined]
+        # A health call would take a turn in the round robin, and skew the replicas' shares of real calls.
         try:
-            answer = await check(health_pb2.HealthCheckRequest(), timeout=_HEALTH_TIMEOUT_S)
-        except grpc.RpcError:
+            await asyncio.wait_for(self.until_serving(stage), _RECONNECT_S)
+        except TimeoutError:
             return False
-        return bool(answer.status == health_pb2.HealthCheckResponse.SERVING)
+        return True
