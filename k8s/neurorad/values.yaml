@@ -59,15 +59,17 @@ services:
     settings:
       linger_s: 12 # longer than a gRPC connection lives
     minReadySeconds: 0
+    resources:
+      requests: {memory: 384Mi}
   preprocessing: {}
   segmentation:
     resources:
-      requests: {cpu: 500m, memory: 384Mi}
+      requests: {cpu: 500m, memory: 512Mi}
       limits: {cpu: 2}
   features: {}
   classification:
     resources:
-      requests: {cpu: 50m, memory: 128Mi}
+      requests: {cpu: 50m, memory: 192Mi}
       limits: {memory: 1Gi}
 
 # The gateway's Service. Its ports are not encrypted: expose them through an ingress that ends TLS.

@@ -101,7 +101,7 @@ def main(answers=SOAK_ANSWERS):
         routes = {"In process, one process a core": local, "Gateway, REST": rest, "Gateway, gRPC": grpc}
         print_table(
             [f"{cores} cores", "Answers/s", "Of in process"],
-            [[name, f"{rate:.2f}", f"{rate / local:.0%}"] for name, rate in routes.items()],
+            [[name, f"{rate:.2f}", f"{rate / local:.1%}"] for name, rate in routes.items()],
         )
 
         peak, both = max(rest, grpc), [addresses.rest_url, addresses.grpc_url]
