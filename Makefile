@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint bench protos models lock bento cluster-test load
+.PHONY: demo test lint bench bench-gpu protos models lock bento cluster-test load
 
 # Five services, one scan, one report. FLAIR=path takes your own scan, and AGE=54 adds the example risk.
 demo: $(VENV)/.serve
@@ -20,6 +20,11 @@ lint: $(VENV)/.develop
 
 bench: $(VENV)/.develop
 	$(BIN)/python -m tests.benchmarks $(ONLY)
+
+# Needs a GPU, and a CUDA build of torch.
+bench-gpu: $(VENV)/.develop
+	@$(PIP) --editable ".[gpu]"
+	$(BIN)/python -m tests.benchmarks.gpu
 
 protos: $(VENV)/.develop
 	$(BIN)/python protos/generate.py
