@@ -6,6 +6,8 @@ from PIL import Image
 
 from neurorad import InputError, read
 from neurorad.core.errors import LimitError
+from neurorad.formats.files import opener_of
+from neurorad.formats.pictures import read_pictures
 from tests.writers import write_pictures
 
 PLANES = np.random.default_rng(0).integers(256, size=(12, 8, 10)).astype(np.uint8)
@@ -72,3 +74,18 @@ def test_a_small_file_of_very_many_pixels_meets_the_limit(tmp_path):
     Image.new("1", (5000, 5000)).save(tmp_path / "1.png")
     with pytest.raises(LimitError):
         read(tmp_path)
+
+
+@pytest.mark.parametrize("colour", [(255, 255, 255), (255, 0, 0), (128, 0, 0)])
+def test_a_jpeg_is_a_mask_only_if_the_lesion_is_drawn_on_black(tmp_path, colour):
+    radius = np.hypot(*np.ogrid[-64:64, -64:64])
+
+    def drawn_on(brain):
+        picture = np.stack([brain * (radius < 45)] * 3, -1).astype(np.uint8)
+        picture[radius < 20] = colour
+        Image.fromarray(picture).save(tmp_path / "1.jpg", quality=50)
+        return read_pictures([opener_of(tmp_path / "1.jpg")] * 2, as_mask=True).voxels[0]
+
+    assert drawn_on(0).sum() == pytest.approx(np.pi * 20**2, rel=0.05)
+    with pytest.raises(InputError, match="shades of a scan"):
+        drawn_on(170 - 3 * radius)
