@@ -80,6 +80,75 @@ def test_dicom_is_matched_by_folder_or_header_and_never_against_either(tmp_path)
     }
 
 
+@pytest.mark.parametrize(
+    ("own", "strays"),
+    [
+        ("1/flair.nii", ["9/2/flair.nii"]),
+        ("1/2_flair.nii", ["9/2_flair.nii"]),
+        ("1/flair.nii", ["Doe/2/flair.nii"]),
+        ("site/1/flair.nii", ["site/9/2/flair.nii"]),
+    ],
+)
+def test_a_series_number_of_a_patient_who_is_not_in_the_sheet_is_no_id(tmp_path, own, strays):
+    touch(tmp_path, own, *strays)
+    assert matched(tmp_path, ["1", "2", "3"]) == {("1", "flair"): own}
+    assert match_scans(tmp_path, ["1", "2", "3"]).strays == [tmp_path / name for name in strays]
+
+
+def test_series_numbers_do_not_outvote_the_few_patients_who_have_scans(tmp_path):
+    touch(tmp_path, *(f"{id_}/{name}.nii" for id_ in "12" for name in ("3_flair", "4_dwi", "5_swi")))
+    assert matched(tmp_path, list("12345")) == {(id_, "flair"): f"{id_}/3_flair.nii" for id_ in "12"}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("brain-mask", "brain mask", "flair_bet_mask", "sub-1_dseg", "sub-1_label-GM_probseg", "t1_mask"),
+        *("aparc+aseg", "1_t1ce", "T1c", "swi", "T2star", "sub-1_PDw"),
+    ],
+)
+def test_other_masks_and_sequences_fill_no_column(tmp_path, name):
+    touch(tmp_path, f"1/{name}.nii")
+    assert matched(tmp_path, ["1"]) == {}
+
+
+@pytest.mark.parametrize(
+    ("flair", "mask"),
+    [
+        ("1/flair.nii", "1/brain_tumor_mask.nii"),
+        ("1/flair.nii", "1/sub-1_desc-lesion_dseg.nii"),
+        ("1/flair.nii", "masks/1.nii"),
+        ("1/scan.nii", "1/wmh.nii"),
+        ("imagesTr/1.nii", "labelsTr/1.nii"),
+        ("img/1.nii", "lesions/1.nii"),
+    ],
+)
+def test_a_lesion_mask_is_told_from_its_scan(tmp_path, flair, mask):
+    touch(tmp_path, flair, mask)
+    assert matched(tmp_path, ["1"]) == {("1", "flair"): flair, ("1", "mask"): mask}
+
+
+def test_a_mask_is_paired_only_with_the_flair_of_its_visit(tmp_path):
+    flairs = {(id_, "flair"): f"sub-{id_}/ses-1/FLAIR.nii" for id_ in "12"}
+    touch(tmp_path, *flairs.values(), "sub-1/ses-2/mask.nii", "sub-2/ses-1/mask.nii", "sub-2/ses-2/mask.nii")
+    assert matched(tmp_path, ["1", "2"]) == flairs | {("2", "mask"): "sub-2/ses-1/mask.nii"}
+
+
+def test_an_unnamed_scan_is_the_flair_only_for_want_of_one_and_is_listed(tmp_path):
+    touch(tmp_path, "lesion/1.nii", "control/2.nii", "control/3/result.nii")
+    write_series(read(IMAGE), tmp_path / "control/3/S2")
+    expected = {
+        ("1", "flair"): "lesion/1.nii",
+        ("2", "flair"): "control/2.nii",
+        ("3", "flair"): "control/3/S2",
+    }
+    assert matched(tmp_path, list("123")) == expected
+    assert match_scans(tmp_path, list("123")).assumed == [
+        tmp_path / "lesion/1.nii",
+        tmp_path / "control/2.nii",
+    ]
+
+
 def test_ids_that_differ_only_in_zeros_match_exactly_or_not_at_all(tmp_path):
     touch(tmp_path, "07/flair.nii", "007/flair.nii")
     assert matched(tmp_path, ["7", "07"]) == {("07", "flair"): "07/flair.nii"}
@@ -98,6 +167,7 @@ def test_the_written_cohort_predicts_and_what_did_not_match_is_listed(tmp_path, 
         "Wrote out/cohort.csv: 3 patients; 1 flair, 1 mask.\n"
         "Rows without a scan (1):\n  2\n"
         "Scans that match no row, or more than one (1):\n  scans/099/flair.nii\n"
+        "Taken for the FLAIR, though no name or header says so (1):\n  scans/001/images\n"
         "Left blank, because several scans fit (1):\n  3, flair: scans/003/a.nii, scans/003/b.nii\n"
     )
     assert (

@@ -54,6 +54,8 @@ def cohort(
     print(f"Wrote {out}: {len(rows)} patients; {counts}.")
     _list("Rows without a scan", [id_ for id_, paths in matches.paths.items() if not paths])
     _list("Scans that match no row, or more than one", matches.strays)
+    _list("Taken for the FLAIR, though no name or header says so", matches.assumed)
+    _list("Masks left out, because the FLAIR is from another visit", matches.other_visits)
     _list("Left blank, because several scans fit", unsettled)
     _list("Folders that could not be read", [f"{path}: {cause}" for path, cause in matches.unreadable])
 

@@ -1,15 +1,16 @@
 """Finding each patient's scans in a folder, by the ids of a spreadsheet.
 
-A patient's id is the name of a folder at any depth (DICOM, pictures, BIDS `sub-ID`, DPABI `T1Img/ID`), the
-start of a file's name, or the PatientID in DICOM headers.
+A patient's id is the name of a folder (DICOM, pictures, BIDS `sub-ID`, DPABI `T1Img/ID`), the start of a
+file's name, or the PatientID in DICOM headers.
 """
 
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from neurorad.core.errors import InputError
 from neurorad.core.protocol import Contrast
@@ -17,19 +18,38 @@ from neurorad.formats.files import opener_of, refusing
 from neurorad.formats.kinds import Kind
 from neurorad.formats.selection import sniff
 
-# The first match wins, tried on a scan's own name and then on each folder above it.
-_COLUMNS = {
-    "": r"\b(dwi|dti|adc|fmap|sbref|[mz]?falff\w*|t2w?(?! ?flair| tirm)|localizer)\b",
-    "mask": r"\b(masks?|seg|segmentations?|dseg|labels?|roi|lesions?)\b",
-    "t1": r"\bt1(w|img|raw)?\b|mprage",
-    "flair": r"flair",
-    "alff": r"\bm?alff(map)?\b",
-    "reho": r"\bm?reho(map)?\b",
-    "bold": r"\b(bold|funimg|funraw|func|rest|fmri)\b",
-}
+Names = tuple[str, ...]  # of the folders down to a scan, then its own
+
+_MASK = r"\b(masks?|seg|segmentations?|dseg|labels?(tr|ts)?|roi|gt|ground ?truth|annotations?)\b"
+_LESION = r"\blesions?\b|^wmh\b(?! \d)"
+_OTHER_SEQUENCE = (
+    r"\b(t1w?(ce?|gd|gad|post|km)|ce ?t1w?|t[12]\w*map|t2\w*star\w*|t2s|swi|swan|gre|pdw|pdt2|stir|tof|mra"
+    r"|angio|asl|cb[fv]|perf|pwi|flash|b0|b1000)\b|\b(pd|ct|pet|dir|fa|md)\b(?! \d)"
+)
+_ANATOMY = r"brain|bet|skull|head|icv|tissues?|gm|wm|csf|gr[ae]y|white|ventricles?|hippocampus|dseg|t1\w*"
+# The first match wins, tried on a scan's own name and then on each folder above it. "" is no column.
+_COLUMNS = (
+    ("", r"\b(dwi|dti|adc|fmap|sbref|[mz]?falff\w*|t2w?(?! ?flair| tirm)|localizer)\b"),
+    ("", r"\b(probseg|aseg|aparc|wmparc|synthseg|pve|pveseg|atlas)\b"),
+    ("", rf"^(?!.*(lesion|wmh|tumou?r|glioma))(?=.*{_MASK}).*\b({_ANATOMY})\b"),
+    ("mask", _MASK),
+    ("lesion", _LESION),
+    ("t1", r"\bt1(w|img|raw)?\b|mprage"),
+    ("flair", r"flair"),
+    ("alff", r"\bm?alff(map)?\b"),
+    ("reho", r"\bm?reho(map)?\b"),
+    ("bold", r"\b(bold|funimg|funraw|func|rest|fmri)\b"),
+    ("", _OTHER_SEQUENCE),
+)
 # Brain masks, and DPABI's intermediate steps such as FunImgARW and T1ImgCoreg.
-_DERIVED = re.compile(r"brain_?mask|desc-brain|^(fun|t1)img[a-z]|realignparam|(auto|warped|tion)masks", re.I)
-_BY_CONTRAST = {Contrast.FLAIR: "flair", Contrast.UNKNOWN: "flair", Contrast.T1: "t1", Contrast.BOLD: "bold"}
+_DERIVED = re.compile(
+    r"brain[-_ ]?mask|desc-brain|^(fun|t1)img[a-z]|realignparam|(auto|warped|tion)masks", re.I
+)
+_SORTING_FOLDER = re.compile(r"derivatives|results|images?(tr|ts)?|scans?", re.I)
+_VISIT = re.compile(
+    r"(?<![a-z])(?:ses-|(?:ses|session|visit|timepoint|tp)[-_ ]?(?=\d)|(?=baseline|follow))0*([a-z0-9]+)"
+)
+_BY_CONTRAST = {Contrast.FLAIR: "flair", Contrast.T1: "t1", Contrast.BOLD: "bold"}
 _WHOLE_FILES = (Kind.NIFTI, Kind.NRRD, Kind.ZIP)
 
 
@@ -48,6 +68,8 @@ class Matches:
     strays: list[Path]  # scans of no id, or of more than one
     unreadable: list[tuple[Path, str]]
     dicom: set[Path] = field(default_factory=set)
+    assumed: list[Path] = field(default_factory=list)  # taken for the FLAIR, though nothing says so
+    other_visits: list[Path] = field(default_factory=list)  # masks that were left out
 
 
 def match_scans(root: Path, ids: Sequence[str]) -> Matches:
@@ -56,13 +78,14 @@ def match_scans(root: Path, ids: Sequence[str]) -> Matches:
         raise InputError("The folder of scans does not exist; check its path.")
     owners = _Owners(ids)
     matches = Matches({id_: defaultdict(list) for id_ in ids}, [], [])
-    for found in _scans(root, matches.unreadable):
-        names = found.path.relative_to(root).parts or ("",)
-        if any(map(_DERIVED.search, names)):
-            continue
-        by_header = owners.of(found.patient_id)
-        by_path = next(filter(None, map(owners.of, names)), set()) or owners.in_name(names[-1])
-        if len(claimed := by_header | by_path) != 1:
+    scans = {
+        found: names
+        for found in _scans(root, matches.unreadable)
+        if not any(map(_DERIVED.search, names := found.path.relative_to(root).parts or ("",)))
+    }
+    by_path = _owners_by_path(list(scans.values()), owners)
+    for found, names in scans.items():
+        if len(claimed := owners.of(found.patient_id) | by_path.get(names, set())) != 1:
             matches.strays.append(found.path)
             continue
         (owner,) = claimed
@@ -71,10 +94,84 @@ def match_scans(root: Path, ids: Sequence[str]) -> Matches:
         for column in _named_columns(names) if found.columns is None else found.columns:
             matches.paths[owner][column].append(found.path)
     for owner, columns in matches.paths.items():
+        unnamed = columns.pop("unnamed", [])
+        # A folder named "lesion" holds masks if the scans are elsewhere; otherwise it is a group of patients.
+        if lesion := columns.pop("lesion", []):
+            (columns["mask"] if unnamed or "flair" in columns else unnamed).extend(lesion)
+        if unnamed and "flair" not in columns:
+            columns["flair"] = _settled(unnamed, "flair", owner, matches)
+            matches.assumed += columns["flair"] if len(columns["flair"]) == 1 else []
+        matches.other_visits += _drop_other_visits(columns, root)
         for column, paths in columns.items():
             if len(paths) > 1:
                 columns[column] = _settled(paths, column, owner, matches)
     return matches
+
+
+class _Claim(NamedTuple):
+    """A name on a scan's path that fits an id."""
+
+    depth: int
+    ids: set[str]
+
+
+def _owners_by_path(paths: list[Names], owners: "_Owners") -> dict[Names, set[str]]:
+    """Return the ids in the first name of each path that fits any, unless it may be a series or a visit.
+
+    A bare number counts only at the depth where most ids are found, or in folders such as `masks`. No id
+    counts inside a folder named like the patients' folders beside it: that is a patient whom the sheet lacks.
+    """
+    claims = {names: found for names in paths if (found := list(_claims(names, owners)))}
+    above: dict[tuple[int, str], set[str]] = defaultdict(set)
+    for found in claims.values():
+        for claim in found:
+            for id_ in claim.ids:
+                above[claim.depth, id_] |= found[0].ids
+    # A number that recurs in several patients' folders is no patient.
+    votes = Counter(depth for (depth, _), patients in above.items() if len(patients) == 1)
+    usual = max(sorted(votes), key=votes.__getitem__, default=0)
+    patient_folders = {_likeness(names, found[0].depth) for names, found in claims.items()}
+
+    def trusted(names: Names, claim: _Claim) -> bool:
+        if any(_likeness(names, depth) in patient_folders for depth in range(claim.depth)):
+            return False
+        lettered = names[claim.depth].lower().startswith("sub") or any(map(str.isalpha, min(claim.ids)))
+        by_kind = claim.depth > 0 and all(
+            map(_sorts_by_kind, names[min(usual, claim.depth - 1) : claim.depth])
+        )
+        return claim.depth == usual or lettered or by_kind
+
+    return {names: found[0].ids for names, found in claims.items() if trusted(names, found[0])}
+
+
+def _claims(names: Names, owners: "_Owners") -> Iterator[_Claim]:
+    for depth, name in enumerate(names):
+        if ids := owners.of(name) or (owners.in_name(name) if depth == len(names) - 1 else set()):
+            yield _Claim(depth, ids)
+
+
+def _sorts_by_kind(folder: str) -> bool:
+    return bool(_column(folder) or _SORTING_FOLDER.fullmatch(folder))
+
+
+def _likeness(names: Names, depth: int) -> Names:
+    return *names[:depth], re.sub(r"\d+", "#", names[depth].casefold())
+
+
+def _drop_other_visits(columns: dict[str, list[Path]], root: Path) -> list[Path]:
+    """Remove and return the masks whose names state a visit that no FLAIR is from."""
+
+    def visit(path: Path) -> str:
+        stated = _VISIT.search(path.relative_to(root).as_posix().lower())
+        return stated[1] if stated else ""
+
+    visits = {visit(path) for path in columns.get("flair", [])}
+    if not visits or "" in visits:
+        return []
+    masks = columns.pop("mask", [])
+    if kept := [path for path in masks if visit(path) in {"", *visits}]:
+        columns["mask"] = kept
+    return [path for path in masks if path not in kept]
 
 
 def _settled(paths: list[Path], column: str, owner: str, matches: Matches) -> list[Path]:
@@ -122,12 +219,14 @@ def _loosely(name: str) -> str:
 
 def _column(name: str) -> str | None:
     words = " ".join(re.findall(r"[a-z0-9]+", name.lower()))
-    return next((column for column, pattern in _COLUMNS.items() if re.search(pattern, words)), None)
+    return next((column for column, pattern in _COLUMNS if re.search(pattern, words)), None)
 
 
-def _named_columns(names: Sequence[str]) -> list[str]:
-    """A scan whose names say nothing is taken for the FLAIR."""
-    column = next((found for name in reversed(names) if (found := _column(name)) is not None), "flair")
+def _named_columns(names: Names) -> list[str]:
+    """Besides real columns there are "unnamed" and "lesion", which the patient's other scans settle."""
+    if _column(names[-1]) == "lesion" and not re.match(r"lesions?[-_ ]\d", names[-1], re.I):
+        return ["mask"]
+    column = next((found for name in reversed(names) if (found := _column(name)) is not None), "unnamed")
     return [column] if column else []
 
 
