@@ -53,6 +53,8 @@ def add(folder, number, image=None, **tags):
         (timing(4000, 60, 170, ["SE", "IR"]), "STIR"),
         (timing(6000, 90, None, ["EP", "SE"]), "diffusion"),
         ({"ImageType": ["DERIVED", "PRIMARY", "DIFFUSION", "ADC"]}, "diffusion"),
+        (timing(7500, 318, 3000, ["SE", "IR"], "3D DIR"), "unidentified"),
+        (timing(9000, 120, 2500, ["SE", "IR"], "FLAIR phase dir RL"), "FLAIR"),
         (timing(2000, 30, None, "EP"), "BOLD"),
         (timing(800, 20, None, "GR"), "gradient-echo"),
         ({"Modality": "CT"}, "non-MR"),
@@ -61,6 +63,18 @@ def add(folder, number, image=None, **tags):
 )
 def test_timing_outweighs_the_description(tags, contrast):
     assert read_protocol(datasets(volume(1, 2), **tags)[0]).contrast == contrast
+
+
+@pytest.mark.parametrize(
+    ("words", "given"),
+    [
+        *((words, True) for words in ("C+", "GADO", "POSTCONTRAST", "CM", "post-Gd", "with contrast")),
+        *((words, False) for words in ("pre Gd", "w/o contrast", "ohne KM", "FOV 24 cm", "posterior fossa")),
+    ],
+)
+def test_a_description_tells_whether_contrast_was_given(words, given):
+    header = datasets(volume(1, 2), SeriesDescription=f"FLAIR {words}")[0]
+    assert read_protocol(header).after_contrast is given
 
 
 def test_the_flair_of_a_disc_export_is_read_and_the_choice_names_nobody(tmp_path):

@@ -24,6 +24,12 @@ _OTHER_BODY_PART = re.compile(
     "ABDOMEN|ANKLE|BREAST|CHEST|ELBOW|EXTREMITY|FOOT|HAND|HEART|HIP|KIDNEY|KNEE|LEG|LIVER|LUNG|PELVIS"
     "|PROSTATE|SHOULDER|[CTL]?S?SPINE|THIGH|THORAX|WRIST"
 )
+_DOUBLE_INVERSION = r"\b([23]d)?dir([23]d)?\b|double ?(ir|inv)"
+_AFTER_CONTRAST = (
+    r"\+ ?(c|gd|km|cm)\b|\bc ?\+|\bpost(c|con|gd|km|cm)?\b|postcontrast|postgad"
+    r"|\b(gd|gad|gado\w*|gadavist|dotarem|ce|km|cm|pg|contrast|contraste|enhanced)\b"
+)
+_WITHOUT_CONTRAST = r"\b(pre|non|no|without|wo|w o|ohne|sans|sin|before|vor) \w+|\d cm\b"
 _HEAD = r"brain|head|hirn|kopf|cerebr|crane"
 
 
@@ -48,6 +54,11 @@ def read_protocol(header: Dataset) -> Protocol:
         contrast = Contrast.DIFFUSION
     elif "fmri" in kind or (named is Contrast.BOLD and by_times is Contrast.GRADIENT_ECHO):
         contrast = Contrast.BOLD
+    elif (
+        by_times is Contrast.FLAIR and named is not Contrast.FLAIR and re.search(_DOUBLE_INVERSION, described)
+    ):
+        # Double inversion recovery has the times of FLAIR, but nulls white matter too.
+        contrast = Contrast.UNKNOWN
     elif by_times is Contrast.UNKNOWN or (named is Contrast.FLAIR and by_times is Contrast.T2):
         # Some scanners and anonymisers leave out the inversion time, the one mark of FLAIR against T2.
         contrast = Contrast.FLAIR if "fluid attenuated" in kind else named
@@ -66,7 +77,7 @@ def read_protocol(header: Dataset) -> Protocol:
         inversion_ms,
         timed=contrast is by_times is not Contrast.UNKNOWN,
         original=not re.search(r"\b(derived|mpr|reformatted|projection|mip)\b", kind),
-        after_contrast=bool(re.search(r"\+ ?c\b|\b(post|gd|gad|ce|km)\b", described)),
+        after_contrast=bool(re.search(_AFTER_CONTRAST, re.sub(_WITHOUT_CONTRAST, "", described))),
         body_part=part.lower() if elsewhere else "",
     )
 
