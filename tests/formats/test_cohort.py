@@ -168,6 +168,8 @@ def test_a_missing_table_is_an_input_error(tmp_path):
         ("left-sided, large", "left-sided, large"),
         (np.float64(-1.5e-07), "-1.5e-07"),
         ("-3", "-3"),
+        ("-1,5", "-1,5"),
+        ("-", "-"),
         (None, ""),
     ],
 )
@@ -182,3 +184,9 @@ def test_a_written_file_has_every_rows_columns_and_a_mark_only_where_excel_needs
     assert (tmp_path / "out.csv").read_bytes() == b"id,error,risk\na,none,\nb,,0.25\n"
     write_table(tmp_path / "out.csv", [{"id": "ü"}])
     assert (tmp_path / "out.csv").read_bytes() == b"\xef\xbb\xbfid\n\xc3\xbc\n"
+
+
+def test_a_written_table_reads_back_as_it_was(tmp_path):
+    values = {"a": "-", "b": "-1,5", "c": "-2 mmol/L", "d": "++", "e": "x;=1", "f": "'t Hart"}
+    write_table(tmp_path / "out.csv", [{"id": "-7b", **values}])
+    assert read_cohort(tmp_path / "out.csv").cases == (Case("-7b", None, None, None, values),)

@@ -17,7 +17,9 @@ Rows = list[list[str]]  # the first is row 1 as a spreadsheet shows it
 
 _ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]  # what Excel writes in the West and in China
 _XLS_SIGNATURE = b"\xd0\xcf\x11\xe0"
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_NUMBER_OR_DASH = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?|-")
+# Where the list separator is not a comma, Excel also starts a cell after a semicolon or a tab.
+_CELL_START, _FORMULA = r"(^|[;\t])", r'(?=[ "]*[=+\-@])'
 
 
 def readings(path: Path) -> Iterator[Rows]:
@@ -66,10 +68,12 @@ def write_table(target: str | PathLike[str] | TextIO, rows: Iterable[Mapping[str
 
 def _inert(cell: object) -> str:
     text = "" if cell is None else " ".join(str(cell).splitlines())
-    if _NUMBER.fullmatch(text):
-        return text
-    # Where the list separator is not a comma, Excel also starts a cell after a semicolon or a tab.
-    return re.sub(r'(^|[;\t])(?=[ "]*[=+\-@])', r"\1'", text)
+    return text if _NUMBER_OR_DASH.fullmatch(text) else re.sub(_CELL_START + _FORMULA, r"\1'", text)
+
+
+def _as_meant(cell: str) -> str:
+    """Undo `_inert`, so that a written table reads back."""
+    return re.sub(f"{_CELL_START}'{_FORMULA}", r"\1", cell).strip()
 
 
 def _split(text: str, separator: str) -> Rows | None:
@@ -79,7 +83,7 @@ def _split(text: str, separator: str) -> Rows | None:
         rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
     except csv.Error:
         return None
-    return None if rows[-1] else [[cell.strip() for cell in row] for row in rows]
+    return None if rows[-1] else [[_as_meant(cell) for cell in row] for row in rows]
 
 
 def _sheets(content: bytes) -> list[Rows]:
