@@ -101,6 +101,11 @@ def test_a_word_or_a_power_is_no_measurement(cell):
         clinical_value(ClinicalVariable(name="age", unit="year"), cell)
 
 
+def test_short_rows_are_read_where_a_program_drops_only_the_empty_cells_at_the_end(load):
+    cases = load("id,a,b,c\n1,5,6,7\n2,,6\n3,5\n").cases
+    assert [list(case.values.values()) for case in cases] == [["5", "6", "7"], ["", "6", ""], ["5", "", ""]]
+
+
 def test_decimal_commas_stay_in_their_cell(load):
     assert load("id;c3;c4\n1;1,26;0,3\n").cases[0].values == {"c3": "1,26", "c4": "0,3"}
 
@@ -139,6 +144,9 @@ def test_a_percentage_keeps_its_sign_and_an_uncalculated_formula_is_not_blank(lo
         ("id,age\nDoe,54\n\nRoe,60\nDoe,54\n", "repeats an id in rows 2 and 5"),
         ("id,age\nDoe,54\n,60\n", "Row 3 of the table has no id"),
         ("id,c3,age\nDoe,1,26,54\n", "Row 2 of the table has more cells"),
+        ("id,c3,c4,age\nDoe,1.2,54\n", "fewer cells than its header in row 2"),
+        ("id,c3,c4,age\nRoe,1.1,0.3,60\nDoe,1.2,54\n", "fewer cells than its header in row 3"),
+        ("id,age,note\nRoe,60,\nDoe,54\n", "fewer cells than its header in row 3"),
         ("id,flair,Image\nDoe,a,b\n", "more than one 'flair' column"),
         ('id,note\nDoe,"see scan\nRoe,none\n', "quotation mark"),
         (b"\xd0\xcf\x11\xe0\xa1\xb1", "save it as xlsx"),

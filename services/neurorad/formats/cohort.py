@@ -74,16 +74,19 @@ def read_cohort(
             f"The table has no column {absent[0]!r}; its columns are {', '.join(columns)[:300]}."
         )
 
-    body = [
-        (number, row)
+    body = {
+        number: row
         for number, row in enumerate(rows[header_index + 1 :], header_index + 2)
-        if any(row) and _names(row) != titles  # joined tables repeat their header
-    ]
-    cases = {
-        number: _case(number, header, row, path.absolute().parent)
-        for number, row in body
-        if not _is_summary(row[: header.index("id") + 1])
+        if any(row)
+        and _names(row) != titles  # joined tables repeat their header
+        and not _is_summary(row[: header.index("id") + 1])
     }
+    cases = {number: _case(number, header, row, path.absolute().parent) for number, row in body.items()}
+    if shifted := [f"row {number}" for number in _maybe_shifted(body, header)]:
+        raise InputError(
+            f"The table has fewer cells than its header in {_listed(shifted)}, so values may be in the wrong "
+            "columns; give every column a cell, blank ones too."
+        )
     if not cases:
         raise InputError("The table has a header but no rows below it.")
     problems = [*_missing_files(cases, files), *_bad_values(cases, variables)]
@@ -118,6 +121,29 @@ def _names(row: list[str]) -> list[str]:
 def _is_summary(up_to_id: list[str]) -> bool:
     """Whether a row is a spreadsheet's total, whose label stands in the id column or to its left."""
     return bool(_SUMMARY_ROW.fullmatch(_name(next(filter(None, reversed(up_to_id)), ""))))
+
+
+def _maybe_shifted(body: Mapping[int, list[str]], header: list[str]) -> list[int]:
+    """Return the short rows, less those that the file shows to have lost only empty cells at their end."""
+    width = len(header)
+    full = [row for row in body.values() if len(row) >= width]
+    short = {number: row for number, row in body.items() if header.index("id") + 1 < len(row) < width}
+    if not short or any(not row[-1] for row in full):  # whatever wrote this keeps such cells
+        return list(short)
+    if len(short) > 1 and all(row[-1] for row in short.values()) and not all(map(all, body.values())):
+        return []  # it keeps empty cells within a row, and never at the end
+    forms = [{_form(row[column]) for row in full} for column in range(width)]
+
+    def in_place(row: list[str]) -> bool:
+        """Whether the last cell looks like those of its own column, and like none to the right."""
+        own, *later = (_form(row[-1]) in seen for seen in forms[len(row) - 1 :])
+        return own and not any(later)
+
+    return [number for number, row in short.items() if not in_place(row)]
+
+
+def _form(cell: str) -> str:
+    return re.sub(r"\d+", "0", re.sub(r"[^\W\d]+", "a", cell))
 
 
 def _case(number: int, header: list[str], row: list[str], folder: Path) -> Case:

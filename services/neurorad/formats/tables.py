@@ -103,10 +103,13 @@ def _sheets(content: bytes) -> list[Rows]:
 def _sheet(results: Any, formulas: Any) -> Rows:
     for sheet in (results, formulas):
         sheet.reset_dimensions()  # some programs state a wrong size
-    return [
+    table = [
         [_cell_text(*cells).strip() for cells in zip(*rows, strict=True)]
         for rows in zip(results.rows, formulas.values, strict=True)
     ]
+    # A workbook's cells cannot shift, so none of its rows is short.
+    width = max((index for row in table for index, cell in enumerate(row, 1) if cell), default=0)
+    return [row + [""] * (width - len(row)) if any(row) else row for row in table]
 
 
 def _cell_text(cell: Any, typed: object) -> str:
