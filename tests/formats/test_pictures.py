@@ -89,3 +89,13 @@ def test_a_jpeg_is_a_mask_only_if_the_lesion_is_drawn_on_black(tmp_path, colour)
     assert drawn_on(0).sum() == pytest.approx(np.pi * 20**2, rel=0.05)
     with pytest.raises(InputError, match="shades of a scan"):
         drawn_on(170 - 3 * radius)
+
+
+@pytest.mark.parametrize("second", [lambda n: n + 10, lambda n: 90 - 5 * n, lambda n: n * n])
+def test_a_missing_picture_is_noticed_when_names_hold_two_counters(tmp_path, second):
+    for number, path in enumerate(write_pictures(PLANES, tmp_path), 1):
+        path.rename(path.with_stem(f"IMG-{number}-{second(number)}"))
+    np.testing.assert_array_equal(read(tmp_path).voxels, PLANES)
+    next(tmp_path.glob("IMG-5-*")).unlink()
+    with pytest.raises(InputError, match="jump after picture 4 of 11"):
+        read(tmp_path)

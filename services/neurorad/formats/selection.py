@@ -72,11 +72,12 @@ def _by_number(files: list[File[Handle]]) -> list[File[Handle]]:
     if any(numbers(one) == numbers(other) for one, other in pairwise(files)):
         raise InputError("Two pictures have the same number; give each slice once, numbered in order.")
     counters = [column for column in zip(*map(numbers, files), strict=True) if len(set(column)) > 1]
-    if len(counters) == 1:
-        steps = [later - earlier for earlier, later in pairwise(counters[0])]
-        if max(steps) > min(steps):
-            raise InputError(
-                f"The pictures' numbers jump after picture {steps.index(max(steps)) + 1} of {len(files)}, so "
-                "a slice is missing; give every slice, blank ones too."
-            )
+    steps = [[abs(later - earlier) for earlier, later in pairwise(column)] for column in counters]
+    in_step = all(list(column) in (sorted(set(column)), sorted(set(column))[::-1]) for column in counters)
+    # One even counter is enough: another may be a time or a position.
+    if steps and in_step and all(max(own) > min(own) for own in steps):
+        raise InputError(
+            f"The pictures' numbers jump after picture {steps[0].index(max(steps[0])) + 1} of {len(files)}, "
+            "so a slice is missing; give every slice, blank ones too."
+        )
     return files
