@@ -5,7 +5,7 @@ import shutil
 import nibabel as nib
 import numpy as np
 import pytest
-from pydicom import dcmread
+from pydicom import dcmread, uid
 from pydicom.fileset import FileSet
 
 from neurorad import InputError, read
@@ -137,3 +137,16 @@ def test_a_series_is_chosen_and_placed_without_its_pixels(tmp_path, monkeypatch)
     stack = Stack.of(choose(survey(map(opener_of, sorted(paths)))).series)
     sources = [dcmread(path).SOPInstanceUID for path in paths[:20]]
     assert [frame.instance_uid for (frame,) in stack.slices] == sources
+
+
+def test_a_deflated_report_is_passed_over_but_a_deflated_slice_is_not(tmp_path):
+    paths = add(tmp_path, 1)
+    deflated = dcmread(paths[-1])
+    deflated.file_meta.TransferSyntaxUID = uid.DeflatedExplicitVRLittleEndian
+    deflated.save_as(tmp_path / "extra")
+    with pytest.raises(InputError, match="deflated"):
+        read(tmp_path)
+    deflated.SOPClassUID = deflated.file_meta.MediaStorageSOPClassUID = uid.BasicTextSRStorage
+    del deflated.PixelData
+    deflated.save_as(tmp_path / "extra")
+    assert read(tmp_path).voxels.shape == (20, 110, 110)

@@ -1,5 +1,6 @@
 """A DICOM file's header, and where its pixels lie."""
 
+import re
 from collections.abc import Iterator
 from io import SEEK_END, FileIO
 from typing import IO, Any, NamedTuple
@@ -30,7 +31,8 @@ class Parsed(NamedTuple):
 
 def parse(stream: IO[bytes]) -> Parsed:
     """Read up to the pixels. pydicom converts values on first use, so use them under `quiet_pydicom`."""
-    syntax = _read_syntax(stream)
+    if (syntax := _read_syntax(stream)) is None:
+        return Parsed(Dataset(), ImplicitVRLittleEndian, None)
     start = stream.tell()
     # Philips' private groups are most of a slice's header. A zip member would be unpacked to reach its end.
     shortcut = not syntax.is_compressed and isinstance(getattr(stream, "raw", None), FileIO)
@@ -120,12 +122,16 @@ def hint(dataset: Dataset, *keywords: str) -> float:
     return 0.0
 
 
-def _read_syntax(stream: IO[bytes]) -> UID:
+def _read_syntax(stream: IO[bytes]) -> UID | None:
+    """Return None for an object, such as a report, that cannot be decoded and is no scan or mask anyway."""
     if stream.read(132)[128:] != b"DICM":
         stream.seek(0)
     meta = read_dataset(stream, False, True, stop_when=lambda tag, *_: tag >> 16 != 2)  # type: ignore[arg-type]
     syntax: UID = meta.get("TransferSyntaxUID") or ImplicitVRLittleEndian
     if not syntax.is_transfer_syntax or syntax.is_deflated:
+        kind = UID(str(meta.get("MediaStorageSOPClassUID") or "")).name
+        if kind and not re.search("(MR|CT|PET|Tomography) Image|Segmentation", kind):
+            return None
         raise InputError("A DICOM file has a deflated or private encoding; export the series uncompressed.")
     return syntax
 
