@@ -198,3 +198,9 @@ def test_a_written_table_reads_back_as_it_was(tmp_path):
     values = {"a": "-", "b": "-1,5", "c": "-2 mmol/L", "d": "++", "e": "x;=1", "f": "'t Hart"}
     write_table(tmp_path / "out.csv", [{"id": "-7b", **values}])
     assert read_cohort(tmp_path / "out.csv").cases == (Case("-7b", None, None, None, values),)
+
+
+def test_another_column_can_be_the_id_of_a_table_that_has_one(tmp_path):
+    (tmp_path / "sheet.csv").write_text("No,ID,age\n1,A,54\n")
+    (case,) = read_cohort(tmp_path / "sheet.csv", id_column="No").cases
+    assert (case.id, case.values) == ("1", {"original id": "A", "age": "54"})

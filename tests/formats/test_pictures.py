@@ -18,6 +18,7 @@ PLANES = np.random.default_rng(0).integers(256, size=(12, 8, 10)).astype(np.uint
 def test_slices_come_in_natural_order_from_a_folder_a_list_or_a_zip(tmp_path, planes, suffix):
     paths = write_pictures(planes, folder := tmp_path / "slices", suffix)
     (folder / "Thumbs.db").write_bytes(b"\xd0\xcf\x11\xe0")
+    paths[0].with_suffix(".json").write_text("{}")
     for source in (folder, sorted(paths), shutil.make_archive(folder, "zip", folder)):
         np.testing.assert_array_equal(read(source).voxels, planes if planes.ndim == 3 else PLANES)
 

@@ -65,7 +65,8 @@ def read_cohort(
     path = Path(path)
     rows, header_index = _find_table(path, id_name := _name(id_column))
     titles = _names(rows[header_index])
-    header = ["id" if name == id_name else name for name in titles]
+    renamed = {"id": "original id"} | {id_name: "id"}
+    header = [renamed.get(name, name) for name in titles]
     columns = [name for name in header if name]
     if repeated := [name for name in columns if columns.count(name) > 1]:
         raise InputError(f"The table has more than one {repeated[0][:40]!r} column; keep or rename one.")

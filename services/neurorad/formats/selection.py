@@ -43,7 +43,10 @@ def select(files: list[File[Handle]]) -> list[File[Handle]]:
     chosen = [file for file in files if file.kind in group]
     if group == (Kind.PICTURE,):
         patterns = {_pattern(file.name) for file in chosen}
-        if any(_pattern(file.name) in patterns for file in files if file.kind is not Kind.PICTURE):
+        # Another extension marks a file that only accompanies a picture, such as LabelMe's JSON.
+        suffixes = {file.name.suffix.lower() for file in chosen}
+        others = (file.name for file in files if file.kind is not Kind.PICTURE)
+        if any(_pattern(name) in patterns and name.suffix.lower() in suffixes for name in others):
             raise InputError("A file named like the pictures is empty or damaged; copy the slices again.")
         if len(patterns) > 1:
             raise InputError(
