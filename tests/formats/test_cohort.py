@@ -204,3 +204,22 @@ def test_another_column_can_be_the_id_of_a_table_that_has_one(tmp_path):
     (tmp_path / "sheet.csv").write_text("No,ID,age\n1,A,54\n")
     (case,) = read_cohort(tmp_path / "sheet.csv", id_column="No").cases
     assert (case.id, case.values) == ("1", {"original id": "A", "age": "54"})
+
+
+@pytest.mark.parametrize(
+    ("number_format", "text"),
+    [
+        ('"P"000', "P017"),
+        (r"\P\-0", "P-17"),
+        ('"S0"General', "S017"),
+        ('00-000"b"', "00-017b"),
+        ('0" years"', "17"),
+        ("#,##0.00", "17"),
+    ],
+)
+def test_a_number_formatted_as_a_code_reads_as_excel_shows_it(load, number_format, text):
+    workbook = Workbook()
+    workbook.active.append(["id"])
+    workbook.active.append([17])
+    workbook.active["A2"].number_format = number_format
+    assert load(workbook).cases[0].id == text

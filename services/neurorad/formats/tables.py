@@ -113,7 +113,7 @@ def _sheet(results: Any, formulas: Any) -> Rows:
 
 
 def _cell_text(cell: Any, typed: object) -> str:
-    """Return a cell at full precision, with the leading zeros or per cent sign that its format shows."""
+    """Return a cell at full precision, with the prefix, leading zeros or per cent sign that its format shows."""
     if cell.value is None:
         # A formula that was never calculated must not pass for a value that was not measured.
         return str(typed or "") if cell.data_type == "n" else ""
@@ -121,5 +121,19 @@ def _cell_text(cell: Any, typed: object) -> str:
         return str(cell.value)
     if re.fullmatch(r"0(\.0+)?%", cell.number_format):
         return f"{100 * cell.value:.15g}%"
-    text = str(int(cell.value) if cell.value % 1 == 0 else cell.value)
-    return text.zfill(len(cell.number_format)) if re.fullmatch("0+", cell.number_format) else text
+    return str(cell.value) if cell.value % 1 else _as_code(int(cell.value), cell.number_format)
+
+
+def _as_code(value: int, number_format: str) -> str:
+    """Return 7 as P007 under the format `"P"000`. A unit, as in `0" years"`, is left off."""
+    positive = number_format.split(";")[0].replace("General", "0")
+    parts = re.findall(r'"[^"]*"|\\.|[-0# ]', positive)
+    places = [index for index, part in enumerate(parts) if part in "0#"]
+    if value < 0 or not places or "".join(parts) != positive or places == [0]:
+        return str(value)
+    digits = str(value).zfill(parts.count("0"))
+    shown = [part.strip('"').removeprefix("\\") for part in parts]
+    for index in reversed(places[1:]):
+        shown[index], digits = digits[-1:], digits[:-1]
+    shown[places[0]] = digits
+    return "".join(shown)
