@@ -97,7 +97,7 @@ def _marked(pixels: NDArray[Any], lossy: bool) -> NDArray[np.uint8]:
     if pixels.ndim == 3:
         pixels = pixels[..., :3].max(axis=2) * (pixels[..., 3] > 0)
     marked = pixels > (max(16, pixels.max() / 2) if lossy else 0)
-    shaded = _mid_grey_share(pixels) > 0.005 if lossy else len(np.unique(pixels[marked])) > 64
+    shaded = _mid_grey_share(pixels) > 0.02 if lossy else len(np.unique(pixels[marked])) > 64
     if shaded or marked.mean() > 0.5:
         raise InputError(
             "A mask picture is mostly filled or has the shades of a scan; give lesions on black."
@@ -109,5 +109,5 @@ def _mid_grey_share(pixels: NDArray[Any]) -> float:
     """Return the share of 5 x 5 patches that are all mid-grey. JPEG's blur and ringing are narrower."""
     grey = np.pad((pixels > 24) & (pixels < 0.7 * pixels.max()), 2)
     for axis in (0, 1):
-        grey = sliding_window_view(grey, 5, axis).all(axis=-1)
+        grey = sliding_window_view(grey, 5, axis).min(axis=-1)
     return float(grey.mean())

@@ -113,7 +113,7 @@ def _sheet(results: Any, formulas: Any) -> Rows:
 
 
 def _cell_text(cell: Any, typed: object) -> str:
-    """Return a cell at full precision, with the prefix, leading zeros or per cent sign that its format shows."""
+    """Return a cell at full precision, with the prefix, zeros or per cent sign that its format shows."""
     if cell.value is None:
         # A formula that was never calculated must not pass for a value that was not measured.
         return str(typed or "") if cell.data_type == "n" else ""
