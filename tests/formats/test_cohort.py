@@ -101,6 +101,11 @@ def test_a_word_or_a_power_is_no_measurement(cell):
         clinical_value(ClinicalVariable(name="age", unit="year"), cell)
 
 
+def test_short_rows_are_read_where_a_program_drops_only_the_empty_cells_at_the_end(load):
+    cases = load("id,a,b,c\n1,5,6,7\n2,,6\n3,5\n").cases
+    assert [list(case.values.values()) for case in cases] == [["5", "6", "7"], ["", "6", ""], ["5", "", ""]]
+
+
 def test_decimal_commas_stay_in_their_cell(load):
     assert load("id;c3;c4\n1;1,26;0,3\n").cases[0].values == {"c3": "1,26", "c4": "0,3"}
 
@@ -139,6 +144,9 @@ def test_a_percentage_keeps_its_sign_and_an_uncalculated_formula_is_not_blank(lo
         ("id,age\nDoe,54\n\nRoe,60\nDoe,54\n", "repeats an id in rows 2 and 5"),
         ("id,age\nDoe,54\n,60\n", "Row 3 of the table has no id"),
         ("id,c3,age\nDoe,1,26,54\n", "Row 2 of the table has more cells"),
+        ("id,c3,c4,age\nDoe,1.2,54\n", "fewer cells than its header in row 2"),
+        ("id,c3,c4,age\nRoe,1.1,0.3,60\nDoe,1.2,54\n", "fewer cells than its header in row 3"),
+        ("id,age,note\nRoe,60,\nDoe,54\n", "fewer cells than its header in row 3"),
         ("id,flair,Image\nDoe,a,b\n", "more than one 'flair' column"),
         ('id,note\nDoe,"see scan\nRoe,none\n', "quotation mark"),
         (b"\xd0\xcf\x11\xe0\xa1\xb1", "save it as xlsx"),
@@ -168,6 +176,8 @@ def test_a_missing_table_is_an_input_error(tmp_path):
         ("left-sided, large", "left-sided, large"),
         (np.float64(-1.5e-07), "-1.5e-07"),
         ("-3", "-3"),
+        ("-1,5", "-1,5"),
+        ("-", "-"),
         (None, ""),
     ],
 )
@@ -182,3 +192,34 @@ def test_a_written_file_has_every_rows_columns_and_a_mark_only_where_excel_needs
     assert (tmp_path / "out.csv").read_bytes() == b"id,error,risk\na,none,\nb,,0.25\n"
     write_table(tmp_path / "out.csv", [{"id": "ü"}])
     assert (tmp_path / "out.csv").read_bytes() == b"\xef\xbb\xbfid\n\xc3\xbc\n"
+
+
+def test_a_written_table_reads_back_as_it_was(tmp_path):
+    values = {"a": "-", "b": "-1,5", "c": "-2 mmol/L", "d": "++", "e": "x;=1", "f": "'t Hart"}
+    write_table(tmp_path / "out.csv", [{"id": "-7b", **values}])
+    assert read_cohort(tmp_path / "out.csv").cases == (Case("-7b", None, None, None, values),)
+
+
+def test_another_column_can_be_the_id_of_a_table_that_has_one(tmp_path):
+    (tmp_path / "sheet.csv").write_text("No,ID,age\n1,A,54\n")
+    (case,) = read_cohort(tmp_path / "sheet.csv", id_column="No").cases
+    assert (case.id, case.values) == ("1", {"original id": "A", "age": "54"})
+
+
+@pytest.mark.parametrize(
+    ("number_format", "text"),
+    [
+        ('"P"000', "P017"),
+        (r"\P\-0", "P-17"),
+        ('"S0"General', "S017"),
+        ('00-000"b"', "00-017b"),
+        ('0" years"', "17"),
+        ("#,##0.00", "17"),
+    ],
+)
+def test_a_number_formatted_as_a_code_reads_as_excel_shows_it(load, number_format, text):
+    workbook = Workbook()
+    workbook.active.append(["id"])
+    workbook.active.append([17])
+    workbook.active["A2"].number_format = number_format
+    assert load(workbook).cases[0].id == text

@@ -5,7 +5,7 @@ import shutil
 import nibabel as nib
 import numpy as np
 import pytest
-from pydicom import dcmread
+from pydicom import dcmread, uid
 from pydicom.fileset import FileSet
 
 from neurorad import InputError, read
@@ -53,6 +53,8 @@ def add(folder, number, image=None, **tags):
         (timing(4000, 60, 170, ["SE", "IR"]), "STIR"),
         (timing(6000, 90, None, ["EP", "SE"]), "diffusion"),
         ({"ImageType": ["DERIVED", "PRIMARY", "DIFFUSION", "ADC"]}, "diffusion"),
+        (timing(7500, 318, 3000, ["SE", "IR"], "3D DIR"), "unidentified"),
+        (timing(9000, 120, 2500, ["SE", "IR"], "FLAIR phase dir RL"), "FLAIR"),
         (timing(2000, 30, None, "EP"), "BOLD"),
         (timing(800, 20, None, "GR"), "gradient-echo"),
         ({"Modality": "CT"}, "non-MR"),
@@ -61,6 +63,18 @@ def add(folder, number, image=None, **tags):
 )
 def test_timing_outweighs_the_description(tags, contrast):
     assert read_protocol(datasets(volume(1, 2), **tags)[0]).contrast == contrast
+
+
+@pytest.mark.parametrize(
+    ("words", "given"),
+    [
+        *((words, True) for words in ("C+", "GADO", "POSTCONTRAST", "CM", "post-Gd", "with contrast")),
+        *((words, False) for words in ("pre Gd", "w/o contrast", "ohne KM", "FOV 24 cm", "posterior fossa")),
+    ],
+)
+def test_a_description_tells_whether_contrast_was_given(words, given):
+    header = datasets(volume(1, 2), SeriesDescription=f"FLAIR {words}")[0]
+    assert read_protocol(header).after_contrast is given
 
 
 def test_the_flair_of_a_disc_export_is_read_and_the_choice_names_nobody(tmp_path):
@@ -123,3 +137,16 @@ def test_a_series_is_chosen_and_placed_without_its_pixels(tmp_path, monkeypatch)
     stack = Stack.of(choose(survey(map(opener_of, sorted(paths)))).series)
     sources = [dcmread(path).SOPInstanceUID for path in paths[:20]]
     assert [frame.instance_uid for (frame,) in stack.slices] == sources
+
+
+def test_a_deflated_report_is_passed_over_but_a_deflated_slice_is_not(tmp_path):
+    paths = add(tmp_path, 1)
+    deflated = dcmread(paths[-1])
+    deflated.file_meta.TransferSyntaxUID = uid.DeflatedExplicitVRLittleEndian
+    deflated.save_as(tmp_path / "extra")
+    with pytest.raises(InputError, match="deflated"):
+        read(tmp_path)
+    deflated.SOPClassUID = deflated.file_meta.MediaStorageSOPClassUID = uid.BasicTextSRStorage
+    del deflated.PixelData
+    deflated.save_as(tmp_path / "extra")
+    assert read(tmp_path).voxels.shape == (20, 110, 110)

@@ -43,7 +43,10 @@ def select(files: list[File[Handle]]) -> list[File[Handle]]:
     chosen = [file for file in files if file.kind in group]
     if group == (Kind.PICTURE,):
         patterns = {_pattern(file.name) for file in chosen}
-        if any(_pattern(file.name) in patterns for file in files if file.kind is not Kind.PICTURE):
+        # Another extension marks a file that only accompanies a picture, such as LabelMe's JSON.
+        suffixes = {file.name.suffix.lower() for file in chosen}
+        others = (file.name for file in files if file.kind is not Kind.PICTURE)
+        if any(_pattern(name) in patterns and name.suffix.lower() in suffixes for name in others):
             raise InputError("A file named like the pictures is empty or damaged; copy the slices again.")
         if len(patterns) > 1:
             raise InputError(
@@ -72,11 +75,12 @@ def _by_number(files: list[File[Handle]]) -> list[File[Handle]]:
     if any(numbers(one) == numbers(other) for one, other in pairwise(files)):
         raise InputError("Two pictures have the same number; give each slice once, numbered in order.")
     counters = [column for column in zip(*map(numbers, files), strict=True) if len(set(column)) > 1]
-    if len(counters) == 1:
-        steps = [later - earlier for earlier, later in pairwise(counters[0])]
-        if max(steps) > min(steps):
-            raise InputError(
-                f"The pictures' numbers jump after picture {steps.index(max(steps)) + 1} of {len(files)}, so "
-                "a slice is missing; give every slice, blank ones too."
-            )
+    steps = [[abs(later - earlier) for earlier, later in pairwise(column)] for column in counters]
+    in_step = all(list(column) in (sorted(set(column)), sorted(set(column))[::-1]) for column in counters)
+    # One even counter is enough: another may be a time or a position.
+    if steps and in_step and all(max(own) > min(own) for own in steps):
+        raise InputError(
+            f"The pictures' numbers jump after picture {steps[0].index(max(steps[0])) + 1} of {len(files)}, "
+            "so a slice is missing; give every slice, blank ones too."
+        )
     return files

@@ -17,7 +17,9 @@ Rows = list[list[str]]  # the first is row 1 as a spreadsheet shows it
 
 _ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]  # what Excel writes in the West and in China
 _XLS_SIGNATURE = b"\xd0\xcf\x11\xe0"
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_NUMBER_OR_DASH = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?|-")
+# Where the list separator is not a comma, Excel also starts a cell after a semicolon or a tab.
+_CELL_START, _FORMULA = r"(^|[;\t])", r'(?=[ "]*[=+\-@])'
 
 
 def readings(path: Path) -> Iterator[Rows]:
@@ -66,10 +68,12 @@ def write_table(target: str | PathLike[str] | TextIO, rows: Iterable[Mapping[str
 
 def _inert(cell: object) -> str:
     text = "" if cell is None else " ".join(str(cell).splitlines())
-    if _NUMBER.fullmatch(text):
-        return text
-    # Where the list separator is not a comma, Excel also starts a cell after a semicolon or a tab.
-    return re.sub(r'(^|[;\t])(?=[ "]*[=+\-@])', r"\1'", text)
+    return text if _NUMBER_OR_DASH.fullmatch(text) else re.sub(_CELL_START + _FORMULA, r"\1'", text)
+
+
+def _as_meant(cell: str) -> str:
+    """Undo `_inert`, so that a written table reads back."""
+    return re.sub(f"{_CELL_START}'{_FORMULA}", r"\1", cell).strip()
 
 
 def _split(text: str, separator: str) -> Rows | None:
@@ -79,7 +83,7 @@ def _split(text: str, separator: str) -> Rows | None:
         rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
     except csv.Error:
         return None
-    return None if rows[-1] else [[cell.strip() for cell in row] for row in rows]
+    return None if rows[-1] else [[_as_meant(cell) for cell in row] for row in rows]
 
 
 def _sheets(content: bytes) -> list[Rows]:
@@ -99,14 +103,17 @@ def _sheets(content: bytes) -> list[Rows]:
 def _sheet(results: Any, formulas: Any) -> Rows:
     for sheet in (results, formulas):
         sheet.reset_dimensions()  # some programs state a wrong size
-    return [
+    table = [
         [_cell_text(*cells).strip() for cells in zip(*rows, strict=True)]
         for rows in zip(results.rows, formulas.values, strict=True)
     ]
+    # A workbook's cells cannot shift, so none of its rows is short.
+    width = max((index for row in table for index, cell in enumerate(row, 1) if cell), default=0)
+    return [row + [""] * (width - len(row)) if any(row) else row for row in table]
 
 
 def _cell_text(cell: Any, typed: object) -> str:
-    """Return a cell at full precision, with the leading zeros or per cent sign that its format shows."""
+    """Return a cell at full precision, with the prefix, zeros or per cent sign that its format shows."""
     if cell.value is None:
         # A formula that was never calculated must not pass for a value that was not measured.
         return str(typed or "") if cell.data_type == "n" else ""
@@ -114,5 +121,19 @@ def _cell_text(cell: Any, typed: object) -> str:
         return str(cell.value)
     if re.fullmatch(r"0(\.0+)?%", cell.number_format):
         return f"{100 * cell.value:.15g}%"
-    text = str(int(cell.value) if cell.value % 1 == 0 else cell.value)
-    return text.zfill(len(cell.number_format)) if re.fullmatch("0+", cell.number_format) else text
+    return str(cell.value) if cell.value % 1 else _as_code(int(cell.value), cell.number_format)
+
+
+def _as_code(value: int, number_format: str) -> str:
+    """Return 7 as P007 under the format `"P"000`. A unit, as in `0" years"`, is left off."""
+    positive = number_format.split(";")[0].replace("General", "0")
+    parts = re.findall(r'"[^"]*"|\\.|[-0# ]', positive)
+    places = [index for index, part in enumerate(parts) if part in "0#"]
+    if value < 0 or not places or "".join(parts) != positive or places == [0]:
+        return str(value)
+    digits = str(value).zfill(parts.count("0"))
+    shown = [part.strip('"').removeprefix("\\") for part in parts]
+    for index in reversed(places[1:]):
+        shown[index], digits = digits[-1:], digits[:-1]
+    shown[places[0]] = digits
+    return "".join(shown)
