@@ -1,0 +1,1 @@
+"""A result as DICOM objects of the study that it describes, and as a PDF."""

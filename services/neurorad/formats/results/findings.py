@@ -1,0 +1,68 @@
+"""What a result says, in the words that its structured report, its captures and its PDF share."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.metadata import version
+from typing import NamedTuple
+
+from neurorad.core.model_info import ModelInfo
+from neurorad.core.result import Result
+from neurorad.report.page import percent
+
+UNVERIFIED = "Unverified: made by software, and not signed by a physician."
+
+
+class Replaced(NamedTuple):
+    """The revision that was last sent out, and its structured report."""
+
+    number: int
+    series_uid: str | None
+    sop_uid: str | None
+
+
+@dataclass(frozen=True)
+class Findings:
+    model: ModelInfo
+    revision: int = 1
+    replaces: Replaced | None = None
+    values: Mapping[str, tuple[float, str]] = field(default_factory=dict)  # each with where it came from
+    result: Result | None = None  # None if the scan was refused
+    messages: tuple[str, ...] = ()
+
+    @property
+    def headline(self) -> str:
+        if (result := self.result) is None:
+            return "Not analysed"
+        if not result.count:
+            return "No lesion found"
+        volume = f"{result.volume_ml:.1f}" if result.volume_ml >= 1 else f"{result.volume_ml:.2g}"
+        return f"{result.count} lesion{'s' * (result.count > 1)}, {volume} ml"
+
+    @property
+    def history(self) -> str:
+        return f"Revision {self.revision}" + (f", replaces revision {self.replaces.number}" if self.replaces else "")
+
+    def facts(self) -> list[tuple[str, str]]:
+        """Return what stands under the headline, as labelled lines."""
+        result, facts = self.result, []
+        if result and (risk := result.risk):
+            side = "at or above" if risk.positive else "below"
+            sentence = f"{percent(risk.probability)} for {risk.outcome}, {side} the threshold of "
+            facts.append(("Risk", sentence + percent(risk.threshold)))
+        elif self.model.outcome:
+            facts.append(("Risk", "Not given"))
+        facts += [("Note" if result else "Reason", message) for message in self.messages]
+        if result:
+            facts.append(("Mask", "Drawn by a person" if result.mask.origin == "drawn" else "Predicted"))
+            units = {variable.name: variable.unit for variable in self.model.clinical}
+            facts += [
+                ("Input", " ".join(f"{name} {value:.4g} {units[name]} ({source})".split()))
+                for name, (value, source) in self.values.items()
+            ]
+        return [*facts, ("Model", f"{self.model.name} ({self.model.digest[:19]}), neurorad {software_version()}")]
+
+
+@cache
+def software_version() -> str:
+    return version("neurorad")

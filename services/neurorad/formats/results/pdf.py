@@ -1,0 +1,100 @@
+"""A result as a printable page."""
+
+import io
+from collections.abc import Sequence
+
+import numpy as np
+from fpdf import FPDF
+
+from neurorad.core.result import NOTICE, Risk
+from neurorad.formats.results.findings import UNVERIFIED, Findings
+from neurorad.formats.results.source import Source
+from neurorad.report.explanation import explain
+from neurorad.report.overlays import Overlay
+
+_INK, _MUTED, _UP, _DOWN = (24, 34, 46), (93, 107, 122), (201, 80, 43), (43, 108, 168)
+_MARGIN_MM, _LINE_MM, _LABEL_MM = 15, 4.8, 24
+_ACROSS, _TILES = 4, 8
+
+
+class _Page(FPDF):
+    def footer(self) -> None:
+        self.set_y(-12)
+        self.style(8, _UP)
+        self.cell(0, _LINE_MM, f"{UNVERIFIED} {NOTICE}", align="C")
+
+    def style(self, size: int, colour: tuple[int, int, int] = _INK, bold: bool = False) -> None:
+        self.set_font("Helvetica", "B" if bold else "", size)
+        self.set_text_color(*colour)
+
+    def heading(self, text: str, size: int = 11, needs_mm: float = 20) -> None:
+        if self.will_page_break(needs_mm):
+            self.add_page()
+        self.ln(3)
+        self.style(size, bold=True)
+        self.multi_cell(0, size * 0.6, text, align="L", new_x="LMARGIN")
+
+    def fact(self, label: str, text: str) -> None:
+        self.style(9, _MUTED)
+        self.cell(_LABEL_MM, _LINE_MM, label)
+        self.style(9)
+        self.multi_cell(0, _LINE_MM, text, align="L", new_x="LMARGIN")
+
+    def normalize_text(self, text: str) -> str:
+        """The standard fonts, which need no embedding, have only Western letters."""
+        return text.encode("cp1252", "replace").decode("latin-1")
+
+
+def report_pdf(findings: Findings, slices: Sequence[Overlay], source: Source | None) -> bytes:
+    page = _Page(format="A4")
+    page.set_margin(_MARGIN_MM)
+    page.set_title("neurorad report")
+    page.add_page()
+    page.style(9, _MUTED)
+    page.cell(0, _LINE_MM, f"neurorad FLAIR lesion report. {findings.history}", new_x="LMARGIN", new_y="NEXT")
+    page.heading(findings.headline, 20)
+    if source:
+        study = source.study()
+        name = str(study.PatientName).partition("=")[0].replace("^", " ").strip()
+        readable = name.encode("cp1252", "ignore").decode("cp1252") == name
+        page.fact("Patient", ", ".join(filter(None, (name * readable, f"id {study.PatientID}"))))
+        day = study.StudyDate and f"{study.StudyDate[:4]}-{study.StudyDate[4:6]}-{study.StudyDate[6:]}"
+        accession = study.AccessionNumber and f"accession {study.AccessionNumber}"
+        page.fact("Study", ", ".join(filter(None, (day, accession))) or "Not stated")
+    for label, fact in findings.facts():
+        page.fact(label, fact)
+    if slices:
+        _slices(page, slices)
+    if findings.result and findings.result.risk:
+        _contributions(page, findings.result.risk)
+    page.heading("About the model")
+    page.fact("Purpose", findings.model.description)
+    page.fact("Intended for", findings.model.population)
+    return bytes(page.output())
+
+
+def _slices(page: _Page, slices: Sequence[Overlay]) -> None:
+    picked = np.unique(np.linspace(0, len(slices) - 1, _TILES).round().astype(int))
+    side_mm = page.epw / _ACROSS
+    page.heading("Lesion outline (the patient's right is on the left)", needs_mm=2 * side_mm + 12)
+    top = page.y
+    page.set_fill_color(0)
+    page.style(7, (230, 230, 230))
+    for place, index in enumerate(picked.tolist()):
+        overlay, x, y = slices[index], _MARGIN_MM + place % _ACROSS * side_mm, top + place // _ACROSS * side_mm
+        overlay.picture.save(buffer := io.BytesIO(), "JPEG", quality=85, subsampling=0)
+        page.rect(x, y, side_mm, side_mm, "F")
+        page.image(buffer, x, y, side_mm, side_mm, keep_aspect_ratio=True)
+        page.text(x + 1.5, y + side_mm - 1.5, f"{overlay.number}: {overlay.lesion_ml:.3g} ml")
+    page.set_y(y + side_mm)
+
+
+def _contributions(page: _Page, risk: Risk) -> None:
+    steps, chart_mm = explain(risk).steps, 80
+    page.heading(f"What moved the risk from the baseline of {risk.baseline:+.2f} (log-odds)", needs_mm=65)
+    page.style(8)
+    for step in steps:
+        page.cell(75, 4.3, step.names[0] if len(step.names) == 1 else f"The other {len(step.names)} inputs")
+        page.set_fill_color(*(_UP if step.log_odds > 0 else _DOWN))
+        page.rect(page.x + step.left * chart_mm / 100, page.y + 0.7, max(step.width * chart_mm / 100, 0.3), 3, "F")
+        page.cell(0, 4.3, f"{step.log_odds:+.3f}", align="R", new_x="LMARGIN", new_y="NEXT")

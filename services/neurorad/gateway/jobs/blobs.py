@@ -1,0 +1,125 @@
+"""Each job's files, in a folder or in S3-compatible storage. Names are ours and hold no identifier."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import Protocol
+
+from neurorad.core.errors import InputError, UnavailableError
+
+
+class Blobs(Protocol):
+    """Every method raises UnavailableError if the storage fails."""
+
+    def put(self, job_id: str, name: str, content: Path | bytes) -> None:
+        """Return once the content would survive a power cut."""
+
+    def get(self, job_id: str, name: str) -> bytes: ...
+
+    def local(self, job_id: str, name: str, scratch: Path) -> Path:
+        """Return a path to read the file from, which lasts as long as `scratch`."""
+
+    def remove(self, job_id: str) -> None: ...
+
+
+class Folder:
+    def __init__(self, root: Path, min_free_bytes: int) -> None:
+        self._root, self._min_free_bytes = root, min_free_bytes
+        with _failing():
+            root.mkdir(mode=0o700, exist_ok=True)
+            _sync(root.parent)
+
+    def put(self, job_id: str, name: str, content: Path | bytes) -> None:
+        folder = self._root / job_id
+        with _failing():
+            # Arriving files stop early, so that what was acknowledged still has room for its results.
+            if isinstance(content, Path) and shutil.disk_usage(self._root).free < self._min_free_bytes:
+                raise UnavailableError("The job store's disk is nearly full; free some space.")
+            if not folder.is_dir():
+                folder.mkdir(mode=0o700, exist_ok=True)
+                _sync(self._root)
+            with NamedTemporaryFile(dir=folder, delete=False) as file:
+                try:
+                    if isinstance(content, Path):
+                        with content.open("rb") as source:
+                            shutil.copyfileobj(source, file, 2**20)
+                    else:
+                        file.write(content)
+                    file.flush()
+                    os.fsync(file.fileno())
+                    Path(file.name).replace(folder / name)
+                except OSError:
+                    Path(file.name).unlink()
+                    raise
+            _sync(folder)
+
+    def get(self, job_id: str, name: str) -> bytes:
+        with _failing():
+            return (self._root / job_id / name).read_bytes()
+
+    def local(self, job_id: str, name: str, scratch: Path) -> Path:
+        path = self._root / job_id / name
+        with _failing():
+            path.stat()  # or a lost file would be blamed on the scan
+        return path
+
+    def remove(self, job_id: str) -> None:
+        with _failing(), suppress(FileNotFoundError):
+            shutil.rmtree(self._root / job_id)
+
+
+class Bucket:
+    """The address and keys come from the usual AWS_* variables."""
+
+    def __init__(self, url: str) -> None:
+        try:
+            from s3fs import S3FileSystem
+        except ImportError:
+            raise InputError('S3 storage needs `pip install "neurorad[cluster]"`.') from None
+        limits = {"connect_timeout": 5, "read_timeout": 30, "retries": {"max_attempts": 1}}
+        self._s3 = S3FileSystem(use_listings_cache=False, skip_instance_cache=True, config_kwargs=limits)
+        self._s3.retries = 2  # the job is retried, and a sender is waiting for the answer
+        self._root = url.rstrip("/")
+
+    def put(self, job_id: str, name: str, content: Path | bytes) -> None:
+        with _failing():
+            if isinstance(content, Path):
+                self._s3.put_file(str(content), f"{self._root}/{job_id}/{name}")
+            else:
+                self._s3.pipe_file(f"{self._root}/{job_id}/{name}", content)
+
+    def get(self, job_id: str, name: str) -> bytes:
+        with _failing():
+            return bytes(self._s3.cat_file(f"{self._root}/{job_id}/{name}"))
+
+    def local(self, job_id: str, name: str, scratch: Path) -> Path:
+        with _failing():
+            self._s3.get_file(f"{self._root}/{job_id}/{name}", str(scratch / name))
+        return scratch / name
+
+    def remove(self, job_id: str) -> None:
+        with _failing():
+            if names := self._s3.find(f"{self._root}/{job_id}/"):
+                self._s3.rm(names)
+
+
+@contextmanager
+def _failing() -> Iterator[None]:
+    try:
+        yield
+    except UnavailableError:
+        raise
+    except Exception as error:  # botocore's errors share no base with the system's
+        cause = os.strerror(number) if (number := getattr(error, "errno", None)) else type(error).__name__
+        raise UnavailableError(f"The job store's files cannot be used ({cause}); try again later.") from None
+
+
+def _sync(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

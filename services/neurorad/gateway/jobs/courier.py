@@ -1,0 +1,79 @@
+"""Delivering stored results to one destination. Each has its own courier, so an outage holds up no other."""
+
+import io
+import logging
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from prometheus_client import Counter
+from pydicom import Dataset, dcmread
+from sqlalchemy import Row, select
+
+from neurorad.core.errors import NeuroradError, UnknownJobError
+from neurorad.gateway.access.caller import SYSTEM
+from neurorad.gateway.jobs.leases import LeaseLost, Queue, backoff_s
+from neurorad.gateway.jobs.records import Content
+from neurorad.gateway.jobs.schema import State, deliveries, revisions
+from neurorad.gateway.jobs.store import JobStore
+from neurorad.gateway.pacs.peers import connect
+from neurorad.rpc.logs import begin_request
+from neurorad.rpc.status import describe
+
+log = logging.getLogger(__name__)
+
+
+class Courier:
+    def __init__(self, store: JobStore, destination: str, attempts: Counter) -> None:
+        self._store, self._destination = store, destination
+        self._counts = {ok: attempts.labels(destination, "ok" if ok else "failed") for ok in (True, False)}
+        only = deliveries.c.destination == destination
+        self.queue = Queue(store.database, deliveries, store.settings.lease_s, only)
+
+    def step(self) -> None:
+        if (delivery := self.queue.claim(attempts=deliveries.c.attempts + 1)) is None:
+            return
+        begin_request(delivery.job_id)
+        with self.queue.holding(delivery):
+            failure = ""
+            try:
+                connect(self._store.settings, self._destination).send(self._objects(delivery))
+            except LeaseLost:
+                raise
+            except Exception as error:
+                if not isinstance(error, NeuroradError):
+                    log.exception("unexpected failure")
+                failure = describe(error)[1]
+            self._counts[not failure].inc()
+            outcome = "was not delivered" if failure else "was delivered"
+            log.info("revision %d %s to %s", delivery.revision, outcome, self._destination)
+            self._record(delivery, failure)
+
+    def _objects(self, delivery: Row[Any]) -> Iterator[Dataset]:
+        """Yield the stored objects, each only while the lease is still ours."""
+        store = self._store
+        with store.database.reading() as connection:
+            query = select(revisions.c.content).filter_by(job_id=delivery.job_id, number=delivery.revision)
+            if (content := connection.scalar(query)) is None:
+                raise LeaseLost
+        for file in Content(**content).files:
+            if file.kind in store.settings.all_peers[self._destination].results:
+                dataset = dcmread(io.BytesIO(store.blobs.get(delivery.job_id, file.blob)))
+                self.queue.renew(delivery)
+                yield dataset
+
+    def _record(self, delivery: Row[Any], failure: str) -> None:
+        store, now = self._store, self._store.database.now
+        wait_s = backoff_s(delivery.attempts - 1, store.settings.max_backoff_s)
+        due: dict[str, object] = {"due_at": now + wait_s} if failure else {"due_at": None, "delivered_at": now}
+        with suppress(UnknownJobError), store.locked(delivery.job_id) as (connection, job):
+            ours = deliveries.update().where(self.queue.held(delivery))
+            if not connection.execute(ours.values(lease=None, lease_until=None, reason=failure, **due)).rowcount:
+                return
+            if not failure:
+                detail = f"revision {delivery.revision} to {self._destination}"
+                store.audit.add(connection, SYSTEM, "delivered", job, detail)
+            if job.state == State.DELIVERING and failure:
+                store.update(connection, job, reason=f"{self._destination}: {failure}")
+            elif job.state == State.DELIVERING:
+                store.settle(connection, job)

@@ -1,0 +1,125 @@
+"""The job store's database: SQLite in a folder, or PostgreSQL."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+from threading import Lock
+
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Double,
+    Engine,
+    create_engine,
+    event,
+    exc,
+    literal_column,
+    make_url,
+    text,
+)
+
+from neurorad.core.errors import InputError, UnavailableError
+
+SQLITE_FILE = "jobs.sqlite"
+_MIGRATION_LOCK = 0x6E6575726F726164  # "neurorad"
+_CLOCKS = {
+    "sqlite": "((julianday('now') - 2440587.5) * 86400.0)",
+    "postgresql": "CAST(extract(epoch FROM clock_timestamp()) AS double precision)",
+}
+# A commit is on disk when it returns, and what is deleted is overwritten.
+_PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON")
+# A frozen replica must not hold its row locks for ever, nor a silent server our threads.
+_POSTGRES = {"connect_timeout": 5, "keepalives_idle": 10, "tcp_user_timeout": 15_000}
+_POSTGRES_TIMEOUTS = "SET LOCAL statement_timeout = '20s'; SET LOCAL idle_in_transaction_session_timeout = '20s'"
+
+
+class Database:
+    """Opening one creates the tables, or brings them up to date."""
+
+    def __init__(self, url: str | None, folder: Path) -> None:
+        self._engine = _postgres(url) if url else _sqlite(folder / SQLITE_FILE)
+        self._is_sqlite = not url
+        # SQLite makes a second writer poll with growing sleeps; a lock hands over at once.
+        self._writer: AbstractContextManager[object] = Lock() if self._is_sqlite else nullcontext()
+        self.now: ColumnElement[float] = literal_column(_CLOCKS[self._engine.name], Double[float]())
+        self._migrate()
+
+    @contextmanager
+    def writing(self) -> Iterator[Connection]:
+        """Yield a transaction that is durable once the block ends."""
+        with self._writer, self._transaction("BEGIN IMMEDIATE") as connection:
+            yield connection
+
+    def reading(self) -> AbstractContextManager[Connection]:
+        return self._transaction("BEGIN")
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    @contextmanager
+    def _transaction(self, sqlite_begin: str) -> Iterator[Connection]:
+        try:
+            with self._engine.begin() as connection:
+                connection.exec_driver_sql(sqlite_begin if self._is_sqlite else _POSTGRES_TIMEOUTS)
+                yield connection
+        except exc.IntegrityError:
+            raise
+        except (exc.DBAPIError, exc.TimeoutError) as error:
+            # The driver's text may quote a row.
+            cause = type(getattr(error, "orig", error)).__name__
+            raise UnavailableError(f"The job database cannot be used ({cause}); try again later.") from None
+
+    def _migrate(self) -> None:
+        from alembic import command
+        from alembic.config import Config
+        from alembic.util import CommandError
+
+        config = Config()
+        config.set_main_option("script_location", f"{__package__}:migrations")
+        with self.writing() as connection:
+            if not self._is_sqlite:  # replicas start together
+                connection.execute(text("SET LOCAL statement_timeout = 0"))
+                connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _MIGRATION_LOCK})
+            config.attributes["connection"] = connection
+            try:
+                command.upgrade(config, "head")
+            except CommandError:
+                raise InputError(
+                    "The job store was written by a later version of neurorad; install that version."
+                ) from None
+
+
+def _sqlite(path: Path) -> Engine:
+    path.touch(mode=0o600)  # the write-ahead log takes the same mode
+    engine = create_engine(
+        make_url("sqlite://").set(database=str(path)),
+        connect_args={"timeout": 20, "isolation_level": None},
+        hide_parameters=True,
+        max_overflow=64,
+    )
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, record: object) -> None:
+        for pragma in _PRAGMAS:
+            connection.execute(f"PRAGMA {pragma}")
+
+    return engine
+
+
+def _postgres(text: str) -> Engine:
+    try:
+        url = make_url(text)
+    except (exc.ArgumentError, ValueError):
+        url = None
+    if url is None or url.get_backend_name() not in ("postgresql", "postgres"):
+        raise InputError("database_url is not of the form postgresql://USER:PASSWORD@HOST/NAME.")
+    try:
+        return create_engine(
+            url.set(drivername="postgresql+psycopg"),
+            connect_args=_POSTGRES | {"prepare_threshold": None},  # which poolers do not pass on
+            pool_pre_ping=True,
+            hide_parameters=True,
+        )
+    except ImportError:
+        raise InputError('PostgreSQL needs `pip install "neurorad[cluster]"`.') from None

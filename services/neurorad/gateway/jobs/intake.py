@@ -1,0 +1,115 @@
+"""Taking in one DICOM object, by whatever route. When `receive` returns, a wanted image is safe."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from hashlib import file_digest
+from pathlib import Path
+from typing import NamedTuple
+
+from pydicom.dataset import Dataset
+from sqlalchemy import exc, select
+
+from neurorad.core.errors import InputError, LimitError, UnavailableError, UnknownJobError
+from neurorad.formats.dicom.parse import parse
+from neurorad.formats.dicom.quiet import DAMAGED
+from neurorad.formats.files import refusing
+from neurorad.formats.results.source import text
+from neurorad.gateway.access.caller import Caller, hashed
+from neurorad.gateway.jobs.records import Subject
+from neurorad.gateway.jobs.rules import Rules, wants_series
+from neurorad.gateway.jobs.schema import State, inputs, jobs
+from neurorad.gateway.jobs.store import JobRow, JobStore
+from neurorad.gateway.jobs.subject import subject_of
+from neurorad.gateway.settings import Rule
+
+_ANY_FLAIR = Rule(name="any")
+_UNDEFINED_LENGTH = 0xFFFFFFFF
+
+
+class Received(NamedTuple):
+    sop_class: str
+    sop_uid: str
+    kept: bool  # or dropped, as no rule wants it
+
+
+class Intake:
+    def __init__(self, store: JobStore, rules: Rules) -> None:
+        self._store, self._rules = store, rules
+
+    def receive(self, path: Path, sender: Caller, for_job: JobRow | None = None) -> Received:
+        """Add the file to each job that wants it, or only to `for_job`, which has fetched it."""
+        settings, size = self._store.settings, path.stat().st_size
+        if size > settings.max_upload_bytes:
+            raise LimitError(f"The object is larger than the limit of {settings.max_upload_bytes:,} bytes.")
+        with refusing(DAMAGED), path.open("rb") as stream:
+            header, _, span = parse(stream)
+            dropped = Received(text(header, "SOPClassUID"), text(header, "SOPInstanceUID"), kept=False)
+            if not (span and any(wants_series(rule, header) for rule in {_ANY_FLAIR, *settings.all_rules})):
+                return dropped
+            subject, rules = subject_of(header), self._rules.for_image(header, sender)
+        # Were a cut-off image kept, its whole copy would later be ignored as a repeat.
+        if not (subject.study_uid and dropped.sop_uid) or (span[1] != _UNDEFINED_LENGTH and sum(span) > size):
+            raise InputError(DAMAGED)
+
+        askers = [for_job] if for_job else self._pulling(subject)
+        owners = [job for job in askers if self._wants(job, header)]
+        if not askers:
+            owners = [self._job_for(rule, subject, sender) for rule in rules]
+        for job in owners:
+            self._add(job, path, dropped.sop_uid, subject, sender)
+        return dropped._replace(kept=bool(owners))
+
+    def _wants(self, job: JobRow, header: Dataset) -> bool:
+        return wants_series(self._rules.of_job(job.rule, job.origin), header)
+
+    def _pulling(self, subject: Subject) -> Sequence[JobRow]:
+        """Return the jobs that a C-MOVE is filling just now, perhaps from another replica."""
+        database = self._store.database
+        if not any(peer.retrieve == "move" for peer in self._store.settings.peers.values()):
+            return ()
+        with database.reading() as connection:
+            query = select(jobs).where(jobs.c.study_uid == subject.study_uid, jobs.c.state == State.PULLING)
+            return connection.execute(query.where(jobs.c.lease_until > database.now)).all()
+
+    def _job_for(self, rule: Rule, subject: Subject, sender: Caller) -> JobRow:
+        model = self._rules.model(rule)
+        key = hashed(json.dumps(["push", subject.study_uid, subject.patient_id, model]))
+        if (job := self._store.by_key(key)) is None:
+            with suppress(exc.IntegrityError):  # another association was first
+                return self._store.create("push", sender, model, key=key, rule=rule.name, **about(subject))
+            job = self._store.by_key(key)
+        if job is None:
+            raise UnavailableError("The study's job was being deleted; send the image again.")
+        return job
+
+    def _add(self, job: JobRow, path: Path, sop_uid: str, subject: Subject, sender: Caller) -> None:
+        store, name = self._store, {"job_id": job.id, "role": "flair", "name": sop_uid}
+        known = select(inputs.c.name).filter_by(**name)
+        with store.database.reading() as connection:
+            if connection.scalar(known):
+                return
+        digest = sha256_of(path)
+        store.blobs.put(job.id, digest, path)
+        try:
+            with store.locked(job.id) as (connection, job):
+                if connection.scalar(known):
+                    return
+                connection.execute(inputs.insert(), {**name, "sha256": digest, "size": path.stat().st_size})
+                if job.state not in (State.QUEUED, State.PULLING):  # once for each burst of images
+                    store.audit.add(connection, sender, "sent", job)
+                first = {} if job.subject else about(subject)
+                store.run_again(connection, job, store.settings.quiet_s, received_at=store.database.now, **first)
+        except UnknownJobError:
+            store.blobs.remove(job.id)
+            raise UnavailableError("The study's job was being deleted; send the image again.") from None
+
+
+def about(subject: Subject) -> dict[str, object]:
+    """Return the columns of `jobs` that say whose it is."""
+    return subject.model_dump(include={"study_uid", "patient_id"}) | {"subject": subject.model_dump(mode="json")}
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,117 @@
+"""Which rule an image or a request falls under."""
+
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from neurorad.core.bundle import Bundle
+from neurorad.core.errors import InputError, ScopeError, UnavailableError
+from neurorad.gateway.access.caller import Caller
+from neurorad.gateway.settings import Eligible, Rule
+from neurorad.settings import Settings
+
+if TYPE_CHECKING:
+    from pydicom.dataset import Dataset
+
+_CODE_LISTS = ("ProcedureCodeSequence", "RequestedProcedureCodeSequence", "PerformedProtocolCodeSequence")
+_BY_REQUEST = Eligible(request=True)
+
+
+class Rules:
+    def __init__(self, settings: Settings, bundle_named: Callable[[str], Bundle]) -> None:
+        self._settings, self._bundle_named = settings, bundle_named
+
+    def check(self) -> None:
+        """Refuse a rule that would give a risk for whoever happens to be scanned."""
+        settings = self._settings
+        if settings.rules or settings.send_to or settings.dicom_port is not None:
+            for rule in settings.all_rules:
+                self.require_eligibility(rule, self._bundle_named(self.model(rule)))
+
+    def require_eligibility(self, rule: Rule, bundle: Bundle) -> None:
+        if bundle.manifest.classifier and not rule.eligible:
+            raise InputError(
+                f"The model {bundle.name} gives a risk, so the rule {rule.name} must say who is `eligible`: "
+                "procedure_codes, enrolled or request."
+            )
+
+    def model(self, rule: Rule) -> str:
+        return rule.model or self._settings.default_model
+
+    def for_image(self, header: "Dataset", sender: Caller) -> list[Rule]:
+        """Return the first rule for each model that takes this image unasked."""
+        found: dict[str, Rule] = {}
+        for rule in self._settings.all_rules:
+            if _admits(rule, sender) and wants_series(rule, header) and is_eligible(rule, header):
+                found.setdefault(self.model(rule), rule)
+        return list(found.values())
+
+    def for_request(self, name: str, model: str, sender: Caller, pull: bool) -> tuple[str | None, Bundle]:
+        """Return the rule and model of a job. An upload falls only under a rule that it names."""
+        rules = self._settings.all_rules
+        if name:
+            rule = next((one for one in rules if one.name == name), None)
+            if rule is None or model not in ("", self.model(rule)):
+                raise InputError("No rule has that name and model; ask the server's operator for the rules.")
+            if not _admits(rule, sender):
+                raise ScopeError("This token is not one of that rule's `senders`.")
+            return rule.name, self._bundle_named(self.model(rule))
+        bundle = self._bundle_named(model or self._settings.default_model)
+        if not pull:
+            return None, bundle
+        fitting = (one.name for one in rules if self.model(one) == bundle.name and _admits(one, sender))
+        if (first := next(fitting, None)) is None and bundle.manifest.classifier:
+            raise InputError(f"No rule offers {bundle.name} to this token, and a risk for a PACS needs one.")
+        return first, bundle
+
+    def of_job(self, name: str | None, origin: str) -> Rule:
+        if name is None:
+            return Rule(name="request", eligible=_BY_REQUEST, send_to=None if origin == "pull" else ())
+        for rule in self._settings.all_rules:
+            if rule.name == name:
+                return rule
+        raise InputError(f"The settings no longer have the rule {name}; restore it, or delete this job.")
+
+
+def wants_series(rule: Rule, header: "Dataset") -> bool:
+    """Only MR images count, and none of our results is one, so those that are routed back start nothing."""
+    from neurorad.formats.dicom.headers import MR_IMAGES
+    from neurorad.formats.dicom.protocol import Contrast, read_protocol
+
+    if header.get("SOPClassUID") not in MR_IMAGES or "LOCALIZER" in (header.get("ImageType") or ()):
+        return False
+    if rule.series:
+        return bool(rule.series.search(str(header.get("SeriesDescription") or "")[:256]))
+    protocol = read_protocol(header)
+    return protocol.contrast is Contrast.FLAIR and not protocol.body_part
+
+
+def is_eligible(rule: Rule, header: "Dataset", requested: bool = False) -> bool:
+    if (eligible := rule.eligible) is None or (requested and eligible.request):
+        return True
+    if not set(eligible.procedure_codes).isdisjoint(_procedure_codes(header)):
+        return True
+    if eligible.enrolled is None:
+        return False
+    try:
+        status = eligible.enrolled.stat()
+        enrolled = _lines(eligible.enrolled, (status.st_mtime_ns, status.st_size))
+    except OSError as error:  # the image is refused, where dropping it would lose it
+        raise UnavailableError(f"The rule's `enrolled` file cannot be read ({error.strerror}).") from None
+    return str(header.get("PatientID") or "").strip() in enrolled
+
+
+def _admits(rule: Rule, sender: Caller) -> bool:
+    return not rule.senders or sender.name.removeprefix("dicom:") in rule.senders
+
+
+def _procedure_codes(header: "Dataset") -> Iterator[str]:
+    for holder in (header, *(header.get("RequestAttributesSequence") or ())):
+        for keyword in _CODE_LISTS:
+            yield from (str(code.get("CodeValue") or "") for code in holder.get(keyword) or ())
+
+
+@lru_cache(16)
+def _lines(path: Path, version: object) -> frozenset[str]:
+    return frozenset(line.strip() for line in path.read_text("utf-8-sig", "replace").splitlines()) - {""}

@@ -1,0 +1,202 @@
+"""The jobs' life in a gateway: the DICOM listener, and a thread for each worker and each destination."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import cached_property
+from itertools import product
+from pathlib import Path
+from threading import Event, Thread
+from time import monotonic
+from typing import TYPE_CHECKING
+
+from prometheus_client.core import GaugeMetricFamily
+
+from neurorad.core.bundle import Bundle
+from neurorad.core.errors import BusyError, InputError, NeuroradError, UnavailableError
+from neurorad.core.result import Result
+from neurorad.core.study import Clinical, Study
+from neurorad.gateway.access.caller import Caller
+from neurorad.gateway.core import Gateway
+from neurorad.gateway.jobs.rules import Rules
+
+if TYPE_CHECKING:
+    from neurorad.gateway.jobs.desk import Desk
+    from neurorad.gateway.jobs.intake import Intake, Received
+    from neurorad.gateway.jobs.leases import Queue
+    from neurorad.gateway.jobs.views import Views
+    from neurorad.gateway.pacs.listener import Listener
+
+_POLL_S = 0.5  # for what other replicas and the passing of time bring
+_EXPIRY_S = 10.0
+log = logging.getLogger(__name__)
+
+
+class StageFailed(UnavailableError):
+    """The stages were ready, and then one failed on this study."""
+
+
+class Jobs:
+    """Nothing heavy is imported, and nothing is written, until there is a store."""
+
+    def __init__(self, gateway: Gateway) -> None:
+        self.gateway, self._settings = gateway, gateway.settings
+        self._rules = Rules(gateway.settings, gateway.bundle)
+        self._rules.check()
+        self._stopping, self._threads = Event(), list[Thread]()
+        self._listener: Listener | None = None
+        metrics = gateway.metrics
+        self._images = metrics.counter("images", "DICOM objects that arrived.", ("protocol", "outcome"))
+        self._attempts = metrics.counter("delivery_attempts", "Results sent.", ("destination", "outcome"))
+        for labels in product(("dimse", "stow"), ("kept", "dropped", "invalid", "failed")):
+            self._images.labels(*labels)
+        metrics.registry.register(self)
+
+    def open(self) -> int | None:
+        """Open the store if there is one to open, and the DICOM port, which is returned."""
+        with suppress(UnavailableError):  # a database that is away is waited for
+            self.gateway.store.existing() if self._settings.dicom_port is None else self.gateway.store.open()
+        if self._settings.dicom_port is None:
+            return None
+        from neurorad.gateway.pacs.listener import Listener
+
+        self._listener = Listener(self._settings, self)
+        return self._listener.port
+
+    def start(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        if self._listener:
+            self._listener.start()
+        if self._settings.jobs:
+            self._spawn(self._supervise)
+
+    def stop(self) -> None:
+        """Take no more work, and give what is under way `drain_s`. The rest is taken over later."""
+        deadline = monotonic() + self._settings.drain_s
+        self._stopping.set()
+        if store := self.gateway.store.opened:
+            store.wake()
+        if self._listener:
+            self._listener.stop(deadline)
+        for thread in self._threads:
+            thread.join(max(0, deadline - monotonic()))
+
+    @cached_property
+    def desk(self) -> "Desk":
+        from neurorad.gateway.jobs.desk import Desk
+
+        return Desk(self.gateway.store.open(), self._rules)
+
+    @cached_property
+    def views(self) -> "Views":
+        from neurorad.gateway.jobs.views import Views
+
+        return Views(self.gateway.store.open())
+
+    def receive(self, path: Path, sender: Caller, protocol: str) -> "Received":
+        outcome = "failed"
+        try:
+            received = self._intake.receive(path, sender)
+            outcome = "kept" if received.kept else "dropped"
+            return received
+        except InputError:
+            outcome = "invalid"
+            raise
+        finally:
+            self._images.labels(protocol, outcome).inc()
+
+    def note(self, caller: Caller, action: str, detail: str) -> None:
+        """Add to the audit trail something that changed no job, if the store can take it."""
+        with suppress(UnavailableError):
+            self.gateway.store.open().audit.record(caller, action, detail=detail)
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        if not self.gateway.store.exists():
+            return
+        families = []
+        if store := self.gateway.store.opened:
+            from neurorad.gateway.jobs.gauges import backlog
+
+            with suppress(UnavailableError):
+                families = list(backlog(store))
+        yield GaugeMetricFamily("neurorad_job_store_up", "1 while the database answers.", bool(families))
+        yield from families
+
+    @cached_property
+    def _intake(self) -> "Intake":
+        from neurorad.gateway.jobs.intake import Intake
+
+        return Intake(self.gateway.store.open(), self._rules)
+
+    def _supervise(self) -> None:
+        while not self._survives(self.gateway.store.existing) or not self.gateway.store.opened:
+            if self._stopping.wait(_POLL_S):
+                return
+        from neurorad.gateway.jobs.courier import Courier
+        from neurorad.gateway.jobs.worker import Worker
+
+        store = self.gateway.store.opened
+        worker = Worker(store, self._rules, self.gateway.bundle, self._predict)
+        for _ in range(self._settings.job_workers):
+            self._spawn(self._serve, worker.queue, worker.step)
+        for destination in self._settings.all_peers:
+            courier = Courier(store, destination, self._attempts)
+            self._spawn(self._serve, courier.queue, courier.step)
+        while not self._stopping.wait(min(_EXPIRY_S, self._settings.lease_s)):
+            self._survives(worker.expire)
+
+    def _serve(self, queue: "Queue", step: Callable[[], None]) -> None:
+        woken = Event()
+        self.gateway.store.open().sleepers.append(woken)
+
+        def turn() -> None:
+            woken.clear()
+            if (wait_s := queue.wait_s()) is not None and wait_s <= 0:
+                step()
+            elif not self._stopping.is_set():
+                woken.wait(min(wait_s or _POLL_S, _POLL_S))
+
+        while not self._stopping.is_set():
+            if not self._survives(turn):
+                self._stopping.wait(_POLL_S)
+
+    def _survives(self, work: Callable[[], object]) -> bool:
+        try:
+            work()
+        except NeuroradError as error:
+            _warn_now_and_then(str(error))
+        except Exception:
+            log.exception("unexpected failure")
+        else:
+            return True
+        return False
+
+    def _spawn(self, target: Callable[..., None], *arguments: object) -> None:
+        thread = Thread(target=target, args=arguments, daemon=True)
+        thread.start()
+        self._threads.append(thread)
+
+    def _predict(self, bundle: Bundle, study: Study, clinical: Clinical) -> Future[Result]:
+        async def predict() -> Result:
+            if absent := await self.gateway.channels.not_ready():
+                raise BusyError(f"Waiting for the {absent[0]} service.")
+            try:
+                async with self.gateway.admit() as admitted:
+                    return await self.gateway.run(admitted, bundle, study, clinical)
+            except BusyError:
+                raise
+            except UnavailableError as error:
+                raise StageFailed(str(error)) from None
+
+        return asyncio.run_coroutine_threadsafe(predict(), self._loop)
+
+
+_WARNED_AT: dict[str, float] = {}
+
+
+def _warn_now_and_then(sentence: str) -> None:
+    if monotonic() - _WARNED_AT.get(sentence, -60) >= 60:
+        _WARNED_AT[sentence] = monotonic()
+        log.warning("%s", sentence)

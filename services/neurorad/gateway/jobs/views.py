@@ -1,0 +1,89 @@
+"""Reading jobs. Who saw what goes into the audit trail before the answer goes out."""
+
+import io
+import re
+from time import monotonic
+from zipfile import ZIP_DEFLATED, ZipFile
+
+from sqlalchemy import func, or_, select
+
+from neurorad.core.errors import UnknownJobError
+from neurorad.gateway.access.caller import Caller, Scope
+from neurorad.gateway.jobs.records import Job, JobList, JobSummary, Revision
+from neurorad.gateway.jobs.schema import HIDDEN, deliveries, jobs, revisions
+from neurorad.gateway.jobs.store import JobRow, JobStore
+
+ARCHIVE, VIEW = "results.zip", "view.gz"
+_SAME_LOOK_S = 300  # polling is one look
+_VISIBLE = jobs.c.state.not_in(HIDDEN)
+
+
+class Views:
+    def __init__(self, store: JobStore) -> None:
+        self._store = store
+        self._looks: dict[tuple[object, ...], float] = {}
+
+    def worklist(self, state: str, search: str, offset: int, limit: int, caller: Caller) -> JobList:
+        query = select(jobs).where(_VISIBLE).order_by(jobs.c.created_at.desc()).offset(offset).limit(limit)
+        if state:
+            query = query.where(jobs.c.state == state)
+        if search:
+            fields = (jobs.c.subject[name].as_string() for name in ("patient_name", "accession_number"))
+            columns = (jobs.c.id, jobs.c.patient_id, *fields)
+            query = query.where(or_(*(column.icontains(search, autoescape=True) for column in columns)))
+        self._saw(caller, "listed")
+        with self._store.database.reading() as connection:
+            counts = connection.execute(select(jobs.c.state, func.count()).where(_VISIBLE).group_by("state"))
+            return JobList(
+                counts={state: count for state, count in counts},
+                jobs=[JobSummary.model_validate(row._asdict()) for row in connection.execute(query)],
+            )
+
+    def job(self, job_id: str, caller: Caller) -> Job:
+        row, job = self._read(job_id, caller)
+        self._saw(caller, "viewed", row, f"revision {len(job.revisions)}" if job.revisions else "")
+        return job
+
+    def file(self, job_id: str, number: int, name: str, caller: Caller) -> bytes:
+        """Return one of a revision's files, or all that are meant for people as ARCHIVE."""
+        row, job = self._read(job_id, caller)
+        revision = next((one for one in job.revisions if one.number == number), None)
+        blobs = {file.name: file.blob for file in revision.files} if revision else {}
+        if revision is None or name not in (*blobs, ARCHIVE):
+            raise UnknownJobError("The job has no such revision or file.")
+        self._saw(caller, "viewed" if name == VIEW else "downloaded", row, f"revision {number}, {name}")
+        if name != ARCHIVE:
+            return self._store.blobs.get(job.id, blobs[name])
+        buffer = io.BytesIO()
+        with ZipFile(buffer, "w", ZIP_DEFLATED, compresslevel=1) as archive:
+            archive.writestr("result.json", revision.model_dump_json(indent=2, exclude={"files", "view"}))
+            for own in sorted(blobs.keys() - {VIEW}):
+                archive.writestr(own, self._store.blobs.get(job.id, blobs[own]))
+        return buffer.getvalue()
+
+    def _read(self, job_id: str, caller: Caller) -> tuple[JobRow, Job]:
+        if not re.fullmatch("[0-9a-f]{32}", job_id):
+            raise UnknownJobError
+        with self._store.database.reading() as connection:
+            row = connection.execute(select(jobs).where(jobs.c.id == job_id, _VISIBLE)).first()
+            own = row and row.sender == caller.name and row.origin != "push"
+            if row is None or not (own or caller.may(Scope.READ)):
+                raise UnknownJobError
+            made = connection.execute(select(revisions).filter_by(job_id=job_id).order_by("number")).all()
+            sent = connection.execute(select(deliveries).filter_by(job_id=job_id).order_by("id")).all()
+        history = [
+            Revision.model_validate(
+                one.content
+                | one._asdict()
+                | {"deliveries": [each._asdict() for each in sent if each.revision == one.number]}
+            )
+            for one in made
+        ]
+        return row, Job.model_validate(row._asdict() | {"revisions": history})
+
+    def _saw(self, caller: Caller, action: str, job: JobRow | None = None, detail: str = "") -> None:
+        look, now = (caller, action, job and job.id, detail), monotonic()
+        if self._looks.get(look, now) <= now:
+            self._store.audit.record(caller, action, job, detail)
+            recent = {key: until for key, until in self._looks.copy().items() if until > now}
+            self._looks = recent | {look: now + _SAME_LOOK_S}

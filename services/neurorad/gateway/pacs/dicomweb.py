@@ -1,0 +1,77 @@
+"""Calling a PACS by DICOMweb: STOW-RS, QIDO-RS and WADO-RS."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+from dicomweb_client.api import DICOMwebClient
+from pydicom.dataset import Dataset
+from requests import HTTPError, RequestException, Response, Session
+
+from neurorad.core.errors import NeuroradError, UnavailableError
+from neurorad.gateway.pacs.peers import Keep, mr_series, only_study, study_query
+from neurorad.gateway.settings import Peer
+
+_AS_STORED = (("application/dicom", "*"),)
+
+
+class WebPacs:
+    def __init__(self, peer: Peer) -> None:
+        self._peer = peer
+
+    def probe(self) -> None:
+        """Search for a study that no PACS has. DICOMweb cannot say which results it would take."""
+        with self._client() as client:
+            client.search_for_studies(search_filters={"StudyInstanceUID": "2.25.0"}, limit=1)
+
+    def send(self, objects: Iterable[Dataset]) -> None:
+        with self._client() as client:
+            if (datasets := list(objects)) and client.store_instances(datasets).get("FailedSOPSequence"):
+                raise UnavailableError("The PACS refused some of the objects.")
+
+    def find(self, accession_number: str | None, study_uid: str | None) -> str:
+        query = study_query(accession_number, study_uid)
+        with self._client() as client:
+            return only_study(map(Dataset.from_json, client.search_for_studies(search_filters=query)), query)
+
+    def retrieve(self, study_uid: str, keep: Keep) -> None:
+        with self._client() as client:
+            for series_uid in mr_series(map(Dataset.from_json, client.search_for_series(study_uid))):
+                for dataset in client.iter_series(study_uid, series_uid, _AS_STORED):
+                    with NamedTemporaryFile() as file:
+                        dataset.save_as(file.name)
+                        keep(Path(file.name))
+
+    @contextmanager
+    def _client(self) -> Iterator[DICOMwebClient]:
+        peer = self._peer
+        with Session() as session:
+            session.trust_env = False  # a proxy from the environment may lie outside the site
+            session.verify = str(peer.ca) if peer.ca else True
+            session.auth, session.max_redirects = peer.basic, 0
+            session.hooks["response"].append(_require_whole_answer)
+            client = DICOMwebClient(peer.address, session, headers=peer.headers, timeout=peer.timeout_s)
+            client.set_http_retry_params(retry=False)
+            try:
+                yield client
+            except NeuroradError:
+                raise
+            except HTTPError as error:
+                raise _answered(error.response) from None
+            except RequestException as error:
+                raise UnavailableError(f"The PACS cannot be reached ({type(error).__name__}).") from None
+            except (ValueError, LookupError, AttributeError):
+                raise UnavailableError("The PACS's answer is not DICOMweb; check its address.") from None
+
+
+def _require_whole_answer(response: Response, **_: object) -> None:
+    """The library takes a redirect, a login page and a partial answer (206) for success."""
+    page = response.headers.get("content-type", "").startswith("text/html")
+    if response.status_code not in (200, 202, 204) or (page and response.content):
+        raise _answered(response)
+
+
+def _answered(response: Response | None) -> UnavailableError:
+    status = "an error" if response is None else response.status_code
+    return UnavailableError(f"The PACS answered {'with a web page' if status == 200 else status}.")

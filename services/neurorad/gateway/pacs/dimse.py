@@ -1,0 +1,165 @@
+"""Calling a PACS by DIMSE: C-ECHO, C-STORE, C-FIND, C-GET and C-MOVE."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from pydicom import uid
+from pydicom.dataset import Dataset
+from pynetdicom import build_context, build_role, evt
+from pynetdicom.association import Association
+from pynetdicom.events import Event
+from pynetdicom.presentation import PresentationContext
+from pynetdicom.status import code_to_category
+
+from neurorad.core.errors import InputError, NeuroradError, UnavailableError
+from neurorad.formats.dicom.headers import MR_IMAGES
+from neurorad.gateway.pacs import network
+from neurorad.gateway.pacs.peers import Keep, mr_series, only_study, study_query
+from neurorad.gateway.pacs.tls import client_context
+from neurorad.gateway.settings import Peer, ResultKind
+from neurorad.settings import Settings
+
+RESULT_CLASSES: dict[ResultKind, uid.UID] = {
+    "seg": uid.SegmentationStorage,
+    "sr": uid.Comprehensive3DSRStorage,
+    "capture": uid.SecondaryCaptureImageStorage,
+    "pdf": uid.EncapsulatedPDFStorage,
+}
+_ECHO = "1.2.840.10008.1.1"
+_FIND, _MOVE, _GET = (f"1.2.840.10008.5.1.4.1.2.2.{last}" for last in (1, 2, 3))  # the study root model
+_PLAIN: list[str] = [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian]
+# Scanners file these in MR series too, and a C-GET fails if they cannot be sent.
+_BESIDE_IMAGES = (
+    uid.SecondaryCaptureImageStorage,
+    uid.MRSpectroscopyStorage,
+    uid.EnhancedMRColorImageStorage,
+    uid.RawDataStorage,
+    uid.GrayscaleSoftcopyPresentationStateStorage,
+    *("1.3.12.2.1107.5.9.1", "1.3.46.670589.11.0.0.12.2", "1.3.46.670589.11.0.0.12.4"),
+)
+_BROKE_OFF = "The PACS broke off or did not answer in time."
+
+
+class DimsePacs:
+    def __init__(self, peer: Peer, settings: Settings) -> None:
+        self._peer, self._settings = peer, settings
+
+    def probe(self) -> set[ResultKind]:
+        with self._association([build_context(_ECHO), *_result_contexts(RESULT_CLASSES)]) as association:
+            if _ECHO in (accepted := _accepted(association)):
+                _require_success(association.send_c_echo(), "C-ECHO")
+            return {kind for kind, sop_class in RESULT_CLASSES.items() if sop_class in accepted}
+
+    def send(self, objects: Iterable[Dataset]) -> None:
+        """Send all that the peer takes, even if it refuses one kind."""
+        refused = set()
+        with self._association(_result_contexts(self._peer.results)) as association:
+            for dataset in objects:
+                if dataset.SOPClassUID in _accepted(association):
+                    _require_success(association.send_c_store(dataset), "C-STORE", or_warning=True)
+                else:
+                    refused |= {kind for kind, one in RESULT_CLASSES.items() if one == dataset.SOPClassUID}
+        if refused:
+            kinds = ", ".join(sorted(refused))
+            raise UnavailableError(f"The PACS does not accept {kinds}; enable it there, or set `results`.")
+
+    def find(self, accession_number: str | None, study_uid: str | None) -> str:
+        query = study_query(accession_number, study_uid)
+        return only_study(self._find("STUDY", **({"StudyInstanceUID": ""} | query)), query)
+
+    def retrieve(self, study_uid: str, keep: Keep) -> None:
+        series = mr_series(self._find("SERIES", StudyInstanceUID=study_uid, SeriesInstanceUID="", Modality=""))
+        failures: list[NeuroradError] = []
+
+        def store(event: Event) -> int:
+            try:
+                keep(event.dataset_path)
+            except NeuroradError as error:
+                failures.append(error)
+                return network.OUT_OF_RESOURCES
+            finally:
+                event.dataset_path.unlink()
+            return network.SUCCESS
+
+        moving, classes = self._peer.retrieve == "move", (*MR_IMAGES, *_BESIDE_IMAGES)
+        contexts, roles = [build_context(_MOVE if moving else _GET)], []
+        if not moving:
+            contexts += [build_context(one, syntax) for one in classes for syntax in network.READABLE]
+            roles = [build_role(one, scp_role=True) for one in classes]
+        with self._association(contexts, roles, [(evt.EVT_C_STORE, store)]) as association:
+            association.dimse_timeout = max(self._peer.timeout_s, self._settings.timeout_s)
+            for series_uid in series:
+                wanted = _identifier("SERIES", StudyInstanceUID=study_uid, SeriesInstanceUID=series_uid)
+                if moving:
+                    *_, (status, _) = association.send_c_move(wanted, self._settings.ae_title, _MOVE)
+                else:
+                    *_, (status, _) = association.send_c_get(wanted, _GET)
+                if failures:
+                    raise failures[0]
+                _require_success(status, "C-MOVE" if moving else "C-GET")
+
+    def _find(self, level: str, **keys: str) -> list[Dataset]:
+        with self._association([build_context(_FIND)]) as association:
+            *matches, (status, _) = association.send_c_find(_identifier(level, **keys), _FIND)
+            _require_success(status, "C-FIND")
+        return [match for _, match in matches if match]
+
+    @contextmanager
+    def _association(
+        self, contexts: list[PresentationContext], roles: Sequence[Any] = (), handlers: Sequence[Any] = ()
+    ) -> Iterator[Association]:
+        peer, settings = self._peer, self._settings
+        title, host, port = peer.dimse or ("", "", 0)
+        tls = client_context(settings.dicom_cert, settings.dicom_key, peer.ca or settings.dicom_ca) if peer.tls else None
+        try:
+            association = network.application(settings.ae_title, peer.timeout_s).associate(
+                host,
+                port,
+                contexts,
+                title,
+                max_pdu=2**20,
+                ext_neg=list(roles),
+                tls_args=(tls, host) if tls else None,
+                evt_handlers=[*network.HANDLERS, *handlers],
+            )
+        except OSError:
+            raise UnavailableError("The PACS's host name is not known; check its address.") from None
+        if association.is_rejected:
+            raise UnavailableError(f"The PACS rejects us; check that it is {title} and knows {settings.ae_title}.")
+        if association.rejected_contexts and not association.accepted_contexts:
+            raise UnavailableError("The PACS offers none of the services or result types that we asked for.")
+        if not association.is_established:
+            raise UnavailableError("The PACS cannot be reached; check its address, port and TLS.")
+        try:
+            yield association
+        except InputError:
+            raise
+        except (RuntimeError, ValueError):  # pynetdicom's, for a lost association or a refused service
+            raise UnavailableError(_BROKE_OFF) from None
+        finally:
+            association.release()
+
+
+def _result_contexts(kinds: Iterable[ResultKind]) -> list[PresentationContext]:
+    """One context a syntax, so that the stored one is used wherever the peer takes it."""
+    return [build_context(RESULT_CLASSES[kind], syntax) for kind in kinds for syntax in _PLAIN]
+
+
+def _accepted(association: Association) -> set[uid.UID | None]:
+    return {context.abstract_syntax for context in association.accepted_contexts}
+
+
+def _identifier(level: str, **keys: str) -> Dataset:
+    identifier = Dataset()
+    if not all(value.isascii() for value in keys.values()):
+        identifier.SpecificCharacterSet = "ISO_IR 192"
+    identifier.update({"QueryRetrieveLevel": level, **keys})  # type: ignore[arg-type]
+    return identifier
+
+
+def _require_success(status: Dataset, operation: str, or_warning: bool = False) -> None:
+    if "Status" not in status:
+        raise UnavailableError(_BROKE_OFF)
+    if status.Status != network.SUCCESS and not (or_warning and code_to_category(status.Status) == "Warning"):
+        raise UnavailableError(f"The PACS answered {operation} with 0x{status.Status:04X}.")
