@@ -29,6 +29,7 @@ class Addresses:
     grpc_url: str
     stages: Mapping[StageName, str]  # host:port of each stage's gRPC service
     metrics_urls: Mapping[ServiceName, str]
+    dicom_port: int | None
 
 
 @contextmanager
@@ -36,12 +37,14 @@ def running(settings: Settings | None = None) -> Iterator[Addresses]:
     """Start the five services, yield their addresses once they are ready, and drain them afterwards.
 
     Ports that `settings` leaves open are free ones. Without `settings`, the services are private and quiet:
-    on loopback and without tokens, whatever the environment says about those.
+    on loopback, without tokens and without jobs, whatever the environment says about those.
     """
     if settings is None:
         closed: dict[str, Any] = dict.fromkeys(("grpc_port", "metrics_port", "tokens_file"))
         closed |= dict.fromkeys(("tls_cert", "tls_key", "tls_ca"))
         closed |= {"host": LOOPBACK, "port": 0, "tokens": (), "log_level": "warning"}
+        closed |= {"jobs": False, "send_to": (), "rules": (), "peers": {}}
+        closed |= dict.fromkeys(("dicom_port", "http_cert", "http_key"))
         settings = Settings.load().model_copy(update=closed)
     launcher = Launcher(settings.model_copy(update={"port": settings.port or 0}))
     supervisor = Thread(target=launcher.supervise_or_log, daemon=True)
@@ -86,11 +89,12 @@ class Launcher:
         self._wait(STAGES)
         self._wait(["gateway"], timeout_s=_STAGES_FOUND_TIMEOUT_S)
 
-        rest_url = f"http://{address(settings.host, gateway.ports.rest or 0)}"
+        rest_url = f"{settings.http_scheme}://{address(settings.host, gateway.ports.rest or 0)}"
         metrics: dict[ServiceName, str] = {"gateway": f"{rest_url}/metrics"}
         for stage in STAGES:
             metrics[stage] = f"http://{LOOPBACK}:{self.children[stage].ports.metrics}/metrics"
-        return Addresses(rest_url, f"grpc://{address(settings.host, gateway.ports.grpc)}", stages, metrics)
+        grpc_url = f"{settings.grpc_scheme}://{address(settings.host, gateway.ports.grpc)}"
+        return Addresses(rest_url, grpc_url, stages, metrics, gateway.ports.dicom)
 
     def supervise(self) -> None:
         """Restart a service that dies, until `request_stop`. Raises if one does not come back."""
@@ -177,6 +181,7 @@ class Child:
         """Return a new process on the same ports."""
         ports = self.ports
         same = {"port": ports.rest or ports.grpc, "grpc_port": ports.grpc, "metrics_port": ports.metrics}
+        same["dicom_port"] = self._settings.dicom_port if ports.dicom is None else ports.dicom
         return Child(self._name, self._settings.model_copy(update=same))
 
     def reap(self, timeout_s: float) -> None:
@@ -191,8 +196,7 @@ class Child:
     def _talk(self) -> None:
         # The settings go through a pipe, since other users can read a command line. The pipe then stays
         # open: the child stops when it closes, so none outlives a launcher that is killed.
-        settings = self._settings.model_dump(mode="json")
-        settings["tokens"] = [token.get_secret_value() for token in self._settings.tokens]
+        settings = self._settings.model_dump(mode="json", context="reveal secrets")
         inward, outward = cast(IO[bytes], self.process.stdin), cast(IO[bytes], self.process.stdout)
         with suppress(BrokenPipeError), outward, inward:
             inward.write(json.dumps(settings).encode() + b"\n")

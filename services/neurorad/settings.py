@@ -1,5 +1,6 @@
 """The servers' settings. An option wins over a NEURORAD_* variable, which wins over the YAML file."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
@@ -9,18 +10,18 @@ from pydantic import (
     DirectoryPath,
     Field,
     FilePath,
-    SecretStr,
     ValidationError,
     field_validator,
     model_validator,
 )
-from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
+from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict, SettingsError
 
 from neurorad.core.bundle import DEFAULT_MODEL, ModelStore, first_problem
 from neurorad.core.errors import InputError
 from neurorad.core.limits import MAX_UPLOAD_BYTES
 from neurorad.core.machine import available_cores
 from neurorad.core.onnx import Device, Runtime
+from neurorad.gateway.settings import JobSettings, Secret
 from neurorad.rpc.network import is_loopback
 
 StageName = Literal["preprocessing", "segmentation", "features", "classification"]
@@ -41,7 +42,7 @@ Digest = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
 _TOKEN = re.compile(r"[!-~]{16,}")
 
 
-class Settings(BaseSettings):
+class Settings(BaseSettings, JobSettings):
     """One set for all five services; each reads what concerns it. docs/serving.md describes every field."""
 
     model_config = SettingsConfigDict(
@@ -63,7 +64,7 @@ class Settings(BaseSettings):
     features_address: Address = f"{LOOPBACK}:{DEFAULT_PORTS['features']}"
     classification_address: Address = f"{LOOPBACK}:{DEFAULT_PORTS['classification']}"
 
-    tokens: Annotated[tuple[SecretStr, ...], NoDecode] = ()
+    tokens: Annotated[tuple[Secret, ...], NoDecode] = ()
     tokens_file: FilePath | None = None
     tls_cert: FilePath | None = None
     tls_key: FilePath | None = None
@@ -94,11 +95,11 @@ class Settings(BaseSettings):
     def load(cls, config: Path | None = None, **options: object) -> Self:
         """Return the settings from `options` (those not None), the environment and the file `config`."""
         given = {name: value for name, value in options.items() if value is not None}
-        values: dict[str, Any] = {
-            **(_read_yaml(config) if config else {}),
-            **EnvSettingsSource(cls)(),
-            **given,
-        }
+        try:
+            variables = EnvSettingsSource(cls)()
+        except SettingsError:
+            raise InputError("NEURORAD_PEERS, NEURORAD_RULES and NEURORAD_FHIR must hold JSON.") from None
+        values: dict[str, Any] = {**(_read_yaml(config) if config else {}), **variables, **given}
         try:
             return cls(**values)
         except ValidationError as error:
@@ -124,8 +125,17 @@ class Settings(BaseSettings):
 
         return ModelStore(self.models, ModelRepository(self.model_store).fetch, self.model_digests)
 
+    @property
+    def store_folder(self) -> Path:
+        """Where the default job store lives. Never in a temporary folder, which a reboot may empty."""
+        state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
+        return (self.data_dir or state / "neurorad").absolute() / "jobs"
+
+    def has_store(self) -> bool:
+        return self.jobs and bool(self.database_url or self.store_folder.is_dir())
+
     def accepted_tokens(self) -> list[str]:
-        """Return those of `tokens` and of `tokens_file`. Only a gateway on loopback may have none."""
+        """Return those of `tokens` and of `tokens_file`. Off loopback, only a job store's can stand in."""
         tokens = [token.get_secret_value() for token in self.tokens]
         if self.tokens_file:
             try:
@@ -135,7 +145,7 @@ class Settings(BaseSettings):
             if not listed:
                 raise InputError("tokens_file is empty; put one API token on each line.")
             tokens += listed
-        if not (tokens or is_loopback(self.host)):
+        if not (tokens or is_loopback(self.host) or self.has_store()):
             raise InputError(f"The gateway listens on {self.host} only with API tokens; set NEURORAD_TOKENS.")
         if not all(map(_TOKEN.fullmatch, tokens)):
             raise InputError(

@@ -5,8 +5,10 @@ from typing import Annotated
 
 import typer
 
+from neurorad.cli.access import audit, token_commands
 from neurorad.cli.cohort import cohort
 from neurorad.cli.demo import demo
+from neurorad.cli.doctor import doctor
 from neurorad.cli.features import features
 from neurorad.cli.predict import predict
 from neurorad.cli.serve import serve
@@ -20,8 +22,9 @@ def main() -> None:
         no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
     )
     app.callback()(_options)
-    for command in (demo, predict, features, cohort, train, serve):
+    for command in (demo, predict, features, cohort, train, serve, doctor, audit):
         app.command()(command)
+    app.add_typer(token_commands())
     try:
         app()
     except NeuroradError as error:

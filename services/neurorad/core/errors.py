@@ -21,6 +21,17 @@ class BundleError(InputError):
     """A bundle is incomplete, altered or of a later format."""
 
 
+class UnknownJobError(InputError):
+    """No job that the caller may see has that id."""
+
+    def __init__(self, sentence: str = "There is no such job; it may have expired or been deleted.") -> None:
+        super().__init__(sentence)
+
+
+class ConflictError(InputError):
+    """The request rests on something that has since changed."""
+
+
 class UnavailableError(NeuroradError):
     """A service or a device cannot be used now."""
 
@@ -39,6 +50,10 @@ class AbandonedError(NeuroradError):
 
 class TokenError(NeuroradError):
     """The API token is missing or is not one of the server's."""
+
+
+class ScopeError(NeuroradError):
+    """The caller is known, but may not do this."""
 
 
 class InternalError(NeuroradError):

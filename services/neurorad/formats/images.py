@@ -4,7 +4,8 @@ Each reader is imported where it is used: nibabel and pydicom take most of a sec
 """
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from os import PathLike
@@ -64,10 +65,8 @@ def load(source: ImageSource, purpose: Purpose) -> Reading:
     if isinstance(source, Mask):
         return Reading(Volume(source.voxels.astype(np.uint8), source.geometry))
     if (found := files_in(source)) is not None:
-        files = [File(name, kind, opener_of(path)) for name, kind, path in found]
-        if [file.kind for file in files] == [Kind.ZIP]:
-            return _read_zip(files[0].handle, purpose)
-        return _read_files(files, purpose)
+        with _opened(found) as files:
+            return _read_files(files, purpose)
 
     from nibabel.spatialimages import SpatialImage
 
@@ -87,16 +86,27 @@ def files_in(source: ImageSource) -> list[File[Path]] | None:
     return None
 
 
-def _read_zip(opener: Opener, purpose: Purpose) -> Reading:
-    """Read members in place. Nothing is extracted, so their names cannot lead anywhere."""
-    with opener() as stream:
+@contextmanager
+def dicom_files(source: ImageSource) -> Iterator[list[Opener]]:
+    """Yield the DICOM files that `read` would choose a series from; none if it would read another format."""
+    with _opened(files_in(source) or []) as files:
+        yield [file.handle for file in files if file.kind is Kind.DICOM]
+
+
+@contextmanager
+def _opened(found: list[File[Path]]) -> Iterator[list[File[Opener]]]:
+    """Read a lone zip's members in place. Nothing is extracted, so their names cannot lead anywhere."""
+    if [file.kind for file in found] != [Kind.ZIP]:
+        yield [File(name, kind, opener_of(path)) for name, kind, path in found]
+        return
+    with opener_of(found[0].handle)() as stream:
         with refusing("The zip is cut off or damaged; pack and send it again."):
             archive = ZipFile(stream)
             files: list[File[Opener]] = []
             for member in zip_members(archive):
                 open_member = partial(_open_member, archive, member)
                 files.append(File(PurePosixPath(member.filename), sniff(open_member), open_member))
-        return _read_files(select(files), purpose)
+        yield select(files)
 
 
 def _open_member(archive: ZipFile, member: ZipInfo) -> IO[bytes]:

@@ -4,16 +4,17 @@ import asyncio
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from hashlib import sha256
-from hmac import compare_digest
 from itertools import product
 from typing import TypeVar
 
 from neurorad import pipeline
-from neurorad.core.errors import InputError, TokenError
+from neurorad.core.bundle import Bundle
+from neurorad.core.errors import InputError
 from neurorad.core.model_info import ModelInfo
 from neurorad.core.result import Result, Status
-from neurorad.core.study import Clinical
+from neurorad.core.study import Clinical, Study
+from neurorad.gateway.access.gate import Gate
+from neurorad.gateway.jobs.handle import StoreHandle
 from neurorad.rpc.admission import Admission
 from neurorad.rpc.balancing import StageChannels
 from neurorad.rpc.files import Spool, spooling
@@ -39,9 +40,10 @@ class Gateway:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self._token_hashes = [sha256(token.encode()).digest() for token in settings.accepted_tokens()]
-        self._store = settings.open_models()
-        self._store.by_name(settings.default_model)
+        self.store = StoreHandle(settings)
+        self.gate = Gate(settings, self.store)
+        self._models = settings.open_models()
+        self._models.by_name(settings.default_model)
         self.channels = StageChannels(settings)
         self.leaving = False  # true from SIGTERM on
         self._admission = Admission(settings.max_requests, settings.max_bytes_in_flight)
@@ -58,22 +60,15 @@ class Gateway:
             self.request_duration.labels(protocol, "predict", outcome)
         for labels in product(STAGES, CAUSES):
             self._retries.labels(*labels)
-        for bundle, status in product(self._store.bundles(), Status):
+        for bundle, status in product(self._models.bundles(), Status):
             self._results.labels(bundle.name, status.value)
 
-    def check_token(self, authorization: str) -> None:
-        """Raise unless the `Authorization` header holds one of the tokens, or there are none."""
-        if not self._token_hashes:
-            return
-        scheme, _, token = authorization.partition(" ")
-        if scheme.lower() != "bearer":
-            raise TokenError("This server needs an API token; send `Authorization: Bearer TOKEN`.")
-        given = sha256(token.strip().encode()).digest()  # hashes have one length, which hides the tokens'
-        if not any(compare_digest(given, known) for known in self._token_hashes):
-            raise TokenError("The API token is not one of this server's; ask its operator for one.")
+    def bundle(self, model: str) -> Bundle:
+        """`model` is compared with the store's names and never used as a path."""
+        return self._models.by_name(model or self.settings.default_model)
 
     async def models(self) -> list[ModelInfo]:
-        bundles = await asyncio.to_thread(self._store.bundles)
+        bundles = await asyncio.to_thread(self._models.bundles)
         return [ModelInfo.of(bundle, bundle.name == self.settings.default_model) for bundle in bundles]
 
     @asynccontextmanager
@@ -99,9 +94,12 @@ class Gateway:
                 raise timed_out("server") from None
 
     async def predict(self, request: Admitted, model: str, clinical: Clinical) -> Result:
-        """Run the spooled study. `model` is compared with the store's names and never used as a path."""
-        bundle = await asyncio.to_thread(self._store.by_name, model or self.settings.default_model)
-        result = await pipeline.predict(request.stages, bundle, request.spool.study(), clinical)
+        """Run the spooled study."""
+        bundle = await asyncio.to_thread(self.bundle, model)
+        return await self.run(request, bundle, request.spool.study(), clinical)
+
+    async def run(self, request: Admitted, bundle: Bundle, study: Study, clinical: Clinical) -> Result:
+        result = await pipeline.predict(request.stages, bundle, study, clinical)
         self._results.labels(bundle.name, result.status.value).inc()
         return result
 

@@ -52,7 +52,7 @@ async def read_form(request: Request, spool: Spool) -> Form:
     for name in LAYOUT_FIELDS:
         spool.describe(name, parts.text(name))
     await asyncio.to_thread(spool.arrange)
-    return Form(parts.text("model").strip(), _clinical(parts.text("clinical")))
+    return Form(parts.text("model").strip(), read_clinical(parts.text("clinical")))
 
 
 class _Parts:
@@ -115,7 +115,7 @@ class _Parts:
         self.complete = True
 
 
-def _clinical(text: str) -> Clinical:
+def read_clinical(text: str) -> Clinical:
     try:
         values = json.loads(text.strip() or "{}", object_pairs_hook=without_repeats)
     except InputError:

@@ -7,8 +7,9 @@ from typing import Any
 
 import grpc
 
-from neurorad.core.errors import InputError, LimitError, TokenError
+from neurorad.core.errors import InputError, LimitError, NeuroradError
 from neurorad.core.limits import MAX_FIELD_BYTES
+from neurorad.gateway.access.caller import Scope
 from neurorad.gateway.core import Gateway, without_repeats
 from neurorad.gateway.messages import encode_model, encode_result
 from neurorad.rpc.arrays import first_of
@@ -76,14 +77,15 @@ class _TokenCheck(grpc.aio.ServerInterceptor):
         method = handler_call_details.method
         if not method.startswith(f"/{HEALTH_SERVICE}/"):
             try:
-                self._gateway.check_token(
-                    str(dict(handler_call_details.invocation_metadata).get("authorization", ""))
-                )
-            except TokenError as error:
+                authorization = str(dict(handler_call_details.invocation_metadata).get("authorization", ""))
+                caller = await self._gateway.gate.identify(authorization, "")
+                if _OPERATIONS.get(method) == "predict":
+                    caller.require(Scope.SUBMIT)
+            except NeuroradError as error:
                 return self._refusal(error, _OPERATIONS.get(method, "other"))
         return await continuation(handler_call_details)
 
-    def _refusal(self, error: TokenError, operation: str) -> "Handler[Any, Any]":
+    def _refusal(self, error: NeuroradError, operation: str) -> "Handler[Any, Any]":
         async def refuse(requests: object, context: Context[Any]) -> None:
             async with _call(self._gateway, context, operation):
                 raise error

@@ -1,4 +1,4 @@
-"""What every HTTP request passes first: the token, the list of routes, metrics, and problem+json errors."""
+"""What every HTTP request passes first: who is calling, the routes, metrics, and problem+json errors."""
 
 import json
 from http.client import responses
@@ -6,18 +6,22 @@ from typing import Any
 
 from fastapi import FastAPI
 from starlette.datastructures import Headers, MutableHeaders
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Match
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from neurorad.core.errors import InputError
+from neurorad.core.errors import InputError, TokenError
+from neurorad.gateway.access.http import CALLER, admit
 from neurorad.gateway.core import Gateway
+from neurorad.gateway.review.page import page
 from neurorad.gateway.schema import PROBLEM_JSON, Problem
 from neurorad.rpc.logs import REQUEST_ID_KEY, begin_request
 from neurorad.rpc.metrics import observed
 from neurorad.rpc.status import RETRY_AFTER_S, WORTH_RETRYING, describe
 
 _OPEN_PATHS = ("/livez", "/readyz", "/metrics")
+_PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 _RETRY = {"Retry-After": str(RETRY_AFTER_S)}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, **dict.fromkeys(WORTH_RETRYING, _RETRY)}
 
@@ -46,7 +50,7 @@ class Guard:
             nonlocal answered
             if not answered:
                 sent = MutableHeaders(scope=message)
-                sent[REQUEST_ID_KEY] = request_id
+                sent.update({REQUEST_ID_KEY: request_id, **_PRIVATE})
                 if self._gateway.leaving:  # so that the caller's next request goes to another replica
                     sent["Connection"] = "close"
             answered = True
@@ -56,7 +60,7 @@ class Guard:
         try:
             # The label is a route's name: a raw path may hold an identifier, and has no bound.
             with observed(self._gateway.request_duration, "rest", route.name if route else "other"):
-                self._gateway.check_token(headers.get("authorization", ""))
+                scope[CALLER] = await admit(self._gateway, Request(scope))
                 if match is Match.NONE:
                     raise _NoRouteError(404, "There is no such route; /openapi.json lists them.", {})
                 if match is Match.PARTIAL:
@@ -65,7 +69,14 @@ class Guard:
                 await self._app(scope, receive, tracked_send)
         except Exception as error:
             if not answered:
-                await _problem(error)(scope, receive, tracked_send)
+                # The page holds no data, and asks for the token itself.
+                signing_in = isinstance(error, TokenError) and (scope["method"], scope["path"]) == (
+                    "GET",
+                    "/",
+                )
+                await (page(401, _HEADERS[401]) if signing_in else _problem(error))(
+                    scope, receive, tracked_send
+                )
 
     def _route(self, scope: Scope) -> tuple[Match, Any]:
         matches = [(route.matches(scope)[0], route) for route in self._api.routes]

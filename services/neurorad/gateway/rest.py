@@ -6,14 +6,20 @@ from collections.abc import Coroutine
 from typing import Any, NoReturn
 
 from fastapi import Depends, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
-from neurorad.core.errors import AbandonedError
+from neurorad.core.errors import AbandonedError, InputError
 from neurorad.core.layout import SliceOrder
 from neurorad.core.result import NOTICE, Result
+from neurorad.gateway.access.http import Submitter, add_session_routes
 from neurorad.gateway.core import Gateway
 from neurorad.gateway.form import read_form
+from neurorad.gateway.jobs.routes import add_job_routes
+from neurorad.gateway.jobs.runtime import Jobs
+from neurorad.gateway.pacs.stow import add_stow_route
+from neurorad.gateway.review.page import page
 from neurorad.gateway.schema import PROBLEM_JSON, ModelList, Prediction, Problem, prediction_json
 
 _FILES = {"type": "array", "items": {"type": "string", "format": "binary"}}
@@ -45,7 +51,7 @@ _FORM = {
 }
 
 
-def rest_app(gateway: Gateway) -> FastAPI:
+def rest_app(gateway: Gateway, jobs: Jobs) -> FastAPI:
     app = FastAPI(
         title="neurorad",
         version="1",
@@ -53,7 +59,7 @@ def rest_app(gateway: Gateway) -> FastAPI:
         docs_url=None,  # both pages load their scripts from a CDN
         redoc_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
-        exception_handlers={Exception: _leave_to_guard},
+        exception_handlers={Exception: _leave_to_guard, RequestValidationError: _leave_to_guard},
         dependencies=[Depends(_described_token)],
         responses={
             "default": {
@@ -71,7 +77,7 @@ def rest_app(gateway: Gateway) -> FastAPI:
             "requestBody": {"required": True, "content": {"multipart/form-data": {"schema": _FORM}}}
         },
     )
-    async def predict(request: Request) -> Response:
+    async def predict(request: Request, caller: Submitter) -> Response:
         """Run one study through the four stages."""
         async with gateway.admit() as admitted:
             form = await read_form(request, admitted.spool)
@@ -88,6 +94,10 @@ def rest_app(gateway: Gateway) -> FastAPI:
     def metrics() -> Response:
         return Response(generate_latest(gateway.metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
+    add_job_routes(app, jobs, _FORM)
+    add_stow_route(app, jobs)
+    add_session_routes(app, gateway)
+    app.get("/", name="review", include_in_schema=False)(lambda: page())
     return app
 
 
@@ -96,6 +106,9 @@ _described_token = HTTPBearer(auto_error=False, description="Needed if the serve
 
 
 async def _leave_to_guard(request: Request, error: Exception) -> NoReturn:
+    if isinstance(error, RequestValidationError):  # FastAPI's own answer would quote the value
+        problem = error.errors()[0]
+        raise InputError(f"`{problem['loc'][-1]}` cannot be used ({problem['msg']}).")
     raise error
 
 

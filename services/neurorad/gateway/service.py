@@ -11,11 +11,14 @@ from math import inf
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
+import grpc
 import uvicorn
 
 from neurorad.gateway.core import Gateway
 from neurorad.gateway.grpc_api import grpc_server
 from neurorad.gateway.guard import Guard
+from neurorad.gateway.jobs.runtime import Jobs
+from neurorad.gateway.pacs.tls import server_context
 from neurorad.gateway.rest import rest_app
 from neurorad.rpc.metrics import probe_port
 from neurorad.rpc.network import Ports, listen, second_port
@@ -34,6 +37,7 @@ class Service:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._gateway = Gateway(settings)
+        self._jobs = Jobs(self._gateway)
         self._ready = asyncio.Event()
         self._resources = ExitStack()
 
@@ -44,7 +48,7 @@ class Service:
         os.environ.setdefault("BENTOML_HOME", tempfile.mkdtemp(prefix="bentoml-"))
         import bentoml
 
-        host, api = self, rest_app(self._gateway)
+        host, api = self, rest_app(self._gateway, self._jobs)
 
         @bentoml.service(
             name="neurorad",
@@ -82,18 +86,20 @@ class Service:
         import_module("nibabel")  # or the first answer would wait for it
         self._grpc = grpc_server(self._gateway)
         self._gateway.metrics.follow(lambda: self.ready, self._gateway.channels.certificates)
+        cert, key = settings.http_cert, settings.http_key
+        tls = grpc.ssl_server_credentials([(key.read_bytes(), cert.read_bytes())]) if cert and key else None
         grpc_port = await self._grpc.start(
-            host, second_port(host, settings.port_of("gateway"), settings.grpc_port)
+            host, second_port(host, settings.port_of("gateway"), settings.grpc_port), tls
         )
         metrics_port = None
         if settings.metrics_port is not None:
             probes = probe_port(host, settings.metrics_port, self._gateway.metrics, lambda: self.ready)
             metrics_port = self._resources.enter_context(probes)
-        self._ports = Ports(grpc=grpc_port, metrics=metrics_port)
+        self._ports = Ports(grpc=grpc_port, metrics=metrics_port, dicom=self._jobs.start())
         self._following = asyncio.create_task(self._follow_stages())
 
     async def stop(self) -> None:
-        await self._drain_grpc()
+        await self._drain()
         await self._gateway.channels.close()
         self._resources.close()
 
@@ -106,10 +112,15 @@ class Service:
         socket = listen(settings.host, settings.port_of("gateway"))
         for port in filter(None, (settings.grpc_port, settings.metrics_port)):
             listen(settings.host, port).close()  # inside BentoML's start-up the sentence would be lost
+        if settings.http_cert:
+            server_context(settings.http_cert, settings.http_key)
+        self._jobs.open()
         config = uvicorn.Config(
             self.bento().to_asgi(),
             lifespan="on",
             ws="none",
+            ssl_certfile=settings.http_cert,
+            ssl_keyfile=settings.http_key,
             log_config=None,
             access_log=False,
             server_header=False,
@@ -128,16 +139,16 @@ class Service:
             await asyncio.sleep(settings.linger_s)  # a load balancer takes a while to stop sending
             http.should_exit = True
             if http.started:
-                await self._drain_grpc()  # beside the REST requests, not after them
+                await self._drain()  # beside the REST requests, not after them
 
         watchers = [asyncio.create_task(announce_ready()), asyncio.create_task(drain_on_stop())]
         await http.serve([socket])
         for watcher in watchers:
             watcher.cancel()
 
-    async def _drain_grpc(self) -> None:
+    async def _drain(self) -> None:
         self._following.cancel()
-        await self._grpc.drain(self._settings.drain_s)
+        await asyncio.gather(self._grpc.drain(self._settings.drain_s), self._jobs.stop())
 
     async def _follow_stages(self) -> None:
         """Stay ready while a request could wait for an absent stage, or its restart would close the API."""

@@ -1,9 +1,7 @@
 """The settings of jobs, PACS, FHIR and access. docs/pacs.md describes every field."""
 
-import os
 import re
 from ipaddress import ip_network
-from pathlib import Path
 from typing import Annotated, Literal, Self, get_args
 from urllib.parse import urlsplit
 
@@ -172,6 +170,14 @@ class JobSettings(BaseModel):
     session_idle_s: float = Field(900.0, gt=0)
 
     @property
+    def http_scheme(self) -> str:
+        return "https" if self.http_cert else "http"
+
+    @property
+    def grpc_scheme(self) -> str:
+        return "grpcs" if self.http_cert else "grpc"
+
+    @property
     def all_rules(self) -> tuple[Rule, ...]:
         """The rules in force. Without any, every FLAIR goes to the default model."""
         return self.rules or (Rule(name="default"),)
@@ -201,9 +207,3 @@ class JobSettings(BaseModel):
         if self.dicom_port is not None and not self.jobs:
             raise ValueError("dicom_port needs jobs")
         return self
-
-
-def store_folder(data_dir: Path | None) -> Path:
-    """Return where the default store lives. Never in a temporary folder, which a reboot may empty."""
-    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
-    return (data_dir or state / "neurorad").absolute() / "jobs"

@@ -31,13 +31,13 @@ class Overlay:
         return "data:image/jpeg;base64," + b64encode(buffer.getvalue()).decode()
 
 
-def overlays(image: Volume, mask: Mask) -> list[Overlay]:
-    """Return up to eight slices through the lesions, or through the head if there is none."""
+def overlays(image: Volume, mask: Mask, tiles: int = _TILES) -> list[Overlay]:
+    """Return up to `tiles` slices through the lesions, or through the head if there is none."""
     image = image.axial()
     lesion = mask.on(image.geometry).voxels
     counts = np.array([np.count_nonzero(plane) for plane in lesion])
-    chosen = _through_lesions(counts) if counts.any() else _through_head(image.voxels)
-    grey = _window(image.voxels[chosen].astype(np.float64), lesion[chosen])
+    chosen = _through_lesions(counts, tiles) if counts.any() else _through_head(image.voxels)
+    grey = grey_levels(image.voxels[chosen].astype(np.float64), lesion[chosen])
 
     _, height_mm, width_mm = np.multiply(image.geometry.shape, image.geometry.spacing_mm)
     scale = _TILE_PIXELS / max(height_mm, width_mm)
@@ -48,13 +48,13 @@ def overlays(image: Volume, mask: Mask) -> list[Overlay]:
     ]
 
 
-def _through_lesions(counts: NDArray[np.intp]) -> list[int]:
-    """Return the fullest slice of each eighth of the lesion's slices, or all of them and their neighbours."""
+def _through_lesions(counts: NDArray[np.intp], tiles: int) -> list[int]:
+    """Return the fullest of each of `tiles` runs of the lesion's slices, or all and their neighbours."""
     holding = np.flatnonzero(counts)
-    if len(holding) >= _TILES:
-        return [int(run[counts[run].argmax()]) for run in np.array_split(holding, _TILES)]
+    if len(holding) >= tiles:
+        return [int(run[counts[run].argmax()]) for run in np.array_split(holding, tiles)]
     distance = np.abs(np.subtract.outer(np.arange(len(counts)), holding)).min(axis=1)
-    return sorted(np.argsort(distance, kind="stable")[:_TILES].tolist())
+    return sorted(np.argsort(distance, kind="stable")[:tiles].tolist())
 
 
 def _through_head(voxels: NDArray[Any]) -> list[int]:
@@ -64,7 +64,7 @@ def _through_head(voxels: NDArray[Any]) -> list[int]:
     return [int(run[len(run) // 2]) for run in np.array_split(wide, min(_TILES, len(wide)))]
 
 
-def _window(planes: NDArray[np.float64], lesion: NDArray[np.bool_]) -> NDArray[np.uint8]:
+def grey_levels(planes: NDArray[np.floating[Any]], lesion: NDArray[np.bool_]) -> NDArray[np.uint8]:
     """Put typical tissue near mid-grey, unless that would burn the lesion out. Scalp fat may saturate."""
     sample = planes[:, ::2, ::2]
     black = np.percentile(sample, 2)

@@ -112,6 +112,9 @@ class Spool:
                 f"The upload is larger than the limit of {self._max_bytes:,} bytes; send one series."
             )
 
+    def files(self) -> dict[str, list[Path]]:
+        return {role: paths for role, paths in self._paths.items() if paths}
+
     def study(self) -> Study:
         if not self._paths["flair"]:
             raise InputError(f"The request has no `flair`; {WANTED}.")

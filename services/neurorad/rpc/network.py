@@ -16,6 +16,7 @@ class Ports(NamedTuple):
     grpc: int
     rest: int | None = None
     metrics: int | None = None
+    dicom: int | None = None
 
 
 def is_loopback(host: str) -> bool:

@@ -11,7 +11,6 @@ from grpc_reflection.v1alpha import reflection
 from neurorad.rpc import status
 from neurorad.rpc.logs import REQUEST_ID_KEY, begin_request
 from neurorad.rpc.network import address, listen
-from neurorad.rpc.tls import Certificates
 from neurorad.settings import ServiceName
 
 Response = TypeVar("Response")
@@ -40,11 +39,11 @@ class RpcServer:
             (self._service, HEALTH_SERVICE, reflection.SERVICE_NAME), self.grpc
         )
 
-    async def start(self, host: str, port: int, tls: Certificates | None = None) -> int:
+    async def start(self, host: str, port: int, tls: grpc.ServerCredentials | None = None) -> int:
         """Begin to listen, and return the port."""
         listen(host, port).close()  # gRPC's own failure to bind gives no reason
         if tls:
-            port = self.grpc.add_secure_port(address(host, port), tls.server_credentials())
+            port = self.grpc.add_secure_port(address(host, port), tls)
         else:
             port = self.grpc.add_insecure_port(address(host, port))
         await self.set_ready(False)

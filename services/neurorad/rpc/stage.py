@@ -65,7 +65,7 @@ class Stage(ABC):
         if tls:  # or any user of this machine could have the service load a network
             add_ModelsServiceServicer_to_server(self, server.grpc)  # type: ignore[arg-type]
         self.metrics.follow(lambda: server.ready, tls)
-        grpc_port = await server.start(host, port, tls)
+        grpc_port = await server.start(host, port, tls.server_credentials() if tls else None)
         metrics_port = second_port(host, port, self.settings.metrics_port)
         try:
             with probe_port(host, metrics_port, self.metrics, lambda: server.ready) as metrics_port:

@@ -21,7 +21,10 @@ class Failure(NamedTuple):
 FAILURES = (
     Failure(errors.InputError, "invalid_input", "INVALID_ARGUMENT", 400),
     Failure(errors.TokenError, "invalid_token", "UNAUTHENTICATED", 401),
+    Failure(errors.ScopeError, "forbidden", "PERMISSION_DENIED", 403),
     Failure(errors.UnknownModelError, "unknown_model", "NOT_FOUND", 404),
+    Failure(errors.UnknownJobError, "unknown_job", "NOT_FOUND", 404),
+    Failure(errors.ConflictError, "conflict", "ABORTED", 409),
     Failure(errors.LimitError, "over_limit", "OUT_OF_RANGE", 413),
     Failure(errors.BusyError, "busy", "RESOURCE_EXHAUSTED", 429),
     Failure(errors.AbandonedError, "abandoned", "CANCELLED", 499),

@@ -83,6 +83,11 @@ def choose(survey: Survey, wanted: Contrast = Contrast.FLAIR) -> Choice:
     )
 
 
+def is_whole(series: Series) -> bool:
+    """Whether the slices form an even stack that is large enough to hold a brain."""
+    return _merit(series).whole
+
+
 def _merit(series: Series) -> _Merit:
     protocol = series.protocol
     try:

@@ -17,8 +17,8 @@ class Replaced(NamedTuple):
     """The revision that was last sent out, and its structured report."""
 
     number: int
-    series_uid: str | None
-    sop_uid: str | None
+    series_uid: str | None = None
+    sop_uid: str | None = None
 
 
 @dataclass(frozen=True)
@@ -36,12 +36,14 @@ class Findings:
             return "Not analysed"
         if not result.count:
             return "No lesion found"
-        volume = f"{result.volume_ml:.1f}" if result.volume_ml >= 1 else f"{result.volume_ml:.2g}"
-        return f"{result.count} lesion{'s' * (result.count > 1)}, {volume} ml"
+        lesions, ml = f"{result.count} lesion{'s' * (result.count > 1)}", result.volume_ml
+        return lesions if ml is None else f"{lesions}, {ml:{'.1f' if ml >= 1 else '.2g'}} ml"
 
     @property
     def history(self) -> str:
-        return f"Revision {self.revision}" + (f", replaces revision {self.replaces.number}" if self.replaces else "")
+        return f"Revision {self.revision}" + (
+            f", replaces revision {self.replaces.number}" if self.replaces else ""
+        )
 
     def facts(self) -> list[tuple[str, str]]:
         """Return what stands under the headline, as labelled lines."""
@@ -60,7 +62,10 @@ class Findings:
                 ("Input", " ".join(f"{name} {value:.4g} {units[name]} ({source})".split()))
                 for name, (value, source) in self.values.items()
             ]
-        return [*facts, ("Model", f"{self.model.name} ({self.model.digest[:19]}), neurorad {software_version()}")]
+        return [
+            *facts,
+            ("Model", f"{self.model.name} ({self.model.digest[:19]}), neurorad {software_version()}"),
+        ]
 
 
 @cache

@@ -79,5 +79,8 @@ def _encapsulated(pdf: bytes, study_uid: str, instance: dict[str, Any]) -> Datas
     document.DocumentTitle, document.VerificationFlag = "neurorad report (research)", "UNVERIFIED"
     document.AcquisitionDateTime, document.ConceptNameCodeSequence = "", []
     document.MIMETypeOfEncapsulatedDocument = "application/pdf"
-    document.EncapsulatedDocument, document.EncapsulatedDocumentLength = pdf + b"\0" * (len(pdf) % 2), len(pdf)
+    document.EncapsulatedDocument, document.EncapsulatedDocumentLength = (
+        pdf + b"\0" * (len(pdf) % 2),
+        len(pdf),
+    )
     return document

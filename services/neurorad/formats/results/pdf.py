@@ -63,8 +63,8 @@ def report_pdf(findings: Findings, slices: Sequence[Overlay], source: Source | N
         page.fact("Study", ", ".join(filter(None, (day, accession))) or "Not stated")
     for label, fact in findings.facts():
         page.fact(label, fact)
-    if slices:
-        _slices(page, slices)
+    if slices and findings.result:
+        _slices(page, slices, findings.result.volume_ml is not None)
     if findings.result and findings.result.risk:
         _contributions(page, findings.result.risk)
     page.heading("About the model")
@@ -73,19 +73,26 @@ def report_pdf(findings: Findings, slices: Sequence[Overlay], source: Source | N
     return bytes(page.output())
 
 
-def _slices(page: _Page, slices: Sequence[Overlay]) -> None:
+def _slices(page: _Page, slices: Sequence[Overlay], measured: bool) -> None:
     picked = np.unique(np.linspace(0, len(slices) - 1, _TILES).round().astype(int))
     side_mm = page.epw / _ACROSS
-    page.heading("Lesion outline (the patient's right is on the left)", needs_mm=2 * side_mm + 12)
+    page.heading(
+        "Lesion outline" + " (the patient's right is on the left)" * measured, needs_mm=2 * side_mm + 12
+    )
     top = page.y
     page.set_fill_color(0)
     page.style(7, (230, 230, 230))
     for place, index in enumerate(picked.tolist()):
-        overlay, x, y = slices[index], _MARGIN_MM + place % _ACROSS * side_mm, top + place // _ACROSS * side_mm
+        overlay, x, y = (
+            slices[index],
+            _MARGIN_MM + place % _ACROSS * side_mm,
+            top + place // _ACROSS * side_mm,
+        )
         overlay.picture.save(buffer := io.BytesIO(), "JPEG", quality=85, subsampling=0)
         page.rect(x, y, side_mm, side_mm, "F")
         page.image(buffer, x, y, side_mm, side_mm, keep_aspect_ratio=True)
-        page.text(x + 1.5, y + side_mm - 1.5, f"{overlay.number}: {overlay.lesion_ml:.3g} ml")
+        volume = f": {overlay.lesion_ml:.3g} ml" if measured else ""
+        page.text(x + 1.5, y + side_mm - 1.5, f"Slice {overlay.number}{volume}")
     page.set_y(y + side_mm)
 
 
@@ -96,5 +103,7 @@ def _contributions(page: _Page, risk: Risk) -> None:
     for step in steps:
         page.cell(75, 4.3, step.names[0] if len(step.names) == 1 else f"The other {len(step.names)} inputs")
         page.set_fill_color(*(_UP if step.log_odds > 0 else _DOWN))
-        page.rect(page.x + step.left * chart_mm / 100, page.y + 0.7, max(step.width * chart_mm / 100, 0.3), 3, "F")
+        page.rect(
+            page.x + step.left * chart_mm / 100, page.y + 0.7, max(step.width * chart_mm / 100, 0.3), 3, "F"
+        )
         page.cell(0, 4.3, f"{step.log_odds:+.3f}", align="R", new_x="LMARGIN", new_y="NEXT")

@@ -46,7 +46,9 @@ def segmentation(mask: Mask, findings: Findings, source: Source, grid: Geometry,
         content_label="LESION",
         **instance,
     )
-    _cite_source(seg, source, {one.SOPInstanceUID: plane for one, plane in zip(stand_ins, source.planes, strict=True)})
+    _cite_source(
+        seg, source, {one.SOPInstanceUID: plane for one, plane in zip(stand_ins, source.planes, strict=True)}
+    )
     if not source.frame_of_reference:
         seg.ImageComments = "The source images have no frame of reference, so one was invented."
     return seg

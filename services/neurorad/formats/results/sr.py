@@ -42,7 +42,10 @@ def structured_report(findings: Findings, source: Source, seg: Dataset | None, *
     earlier = None
     if findings.replaces and findings.replaces.sop_uid:
         earlier = source.image(findings.replaces.sop_uid)
-        earlier.SOPClassUID, earlier.SeriesInstanceUID = Comprehensive3DSRStorage, findings.replaces.series_uid
+        earlier.SOPClassUID, earlier.SeriesInstanceUID = (
+            Comprehensive3DSRStorage,
+            findings.replaces.series_uid,
+        )
     return sr.Comprehensive3DSR(
         [*evidence, *([seg] if seg else [])],
         report[0],
@@ -59,17 +62,22 @@ def _group(findings: Findings, source: Source, seg: Dataset | None) -> Any:
     result, model = findings.result, findings.model
     algorithm = sr.AlgorithmIdentification(model.name, model.digest, [f"neurorad {software_version()}"])
     figures: list[tuple[Code, float, Code]] = []
-    if result:
+    if result and result.volume_ml is not None:
         figures += [(_VOLUME, result.volume_ml, _ML), (_COUNT, result.count, _NO_UNITS)]
     if result and result.risk:
-        figures += [(_RISK, result.risk.probability, _NO_UNITS), (_THRESHOLD, result.risk.threshold, _NO_UNITS)]
+        figures += [
+            (_RISK, result.risk.probability, _NO_UNITS),
+            (_THRESHOLD, result.risk.threshold, _NO_UNITS),
+        ]
     status = result.status.value if result else "refused"
     content: dict[str, Any] = {
         "tracking_identifier": sr.TrackingIdentifier(generate_uid(None), "FLAIR lesions"),
         "algorithm_id": algorithm,
         "finding_sites": [sr.FindingSite(BRAIN)],
         "measurements": [sr.Measurement(name, value, unit) for name, value, unit in figures],
-        "qualitative_evaluations": [sr.QualitativeEvaluation(_STATUS, Code(status, SCHEME, _MEANINGS[status]))],
+        "qualitative_evaluations": [
+            sr.QualitativeEvaluation(_STATUS, Code(status, SCHEME, _MEANINGS[status]))
+        ],
     }
     group: sr.MeasurementsAndQualitativeEvaluations | sr.VolumetricROIMeasurementsAndQualitativeEvaluations
     if seg:

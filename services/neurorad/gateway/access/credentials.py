@@ -54,15 +54,14 @@ class Credentials:
             self._audit.add(connection, caller, "signed_in")
         return key
 
-    def session_token(self, key: str, idle_s: float, active: bool) -> str | None:
-        """Return the hash of the token that a live session began with. Only `active` use keeps it alive."""
+    def session_token(self, key: str, idle_s: float, active: bool) -> str:
+        """Return the hash of a live session's token, or nothing. Only `active` use keeps it alive."""
         now = self._database.now
         live = (sessions.c.sha256 == hashed(key), sessions.c.active_at >= now - idle_s)
         with (self._database.writing if active else self._database.reading)() as connection:
             if active:
                 connection.execute(sessions.update().where(*live).values(active_at=now))
-            found: str | None = connection.scalar(select(sessions.c.token_sha256).where(*live))
-        return found
+            return str(connection.scalar(select(sessions.c.token_sha256).where(*live)) or "")
 
     def end_session(self, key: str, caller: Caller) -> None:
         with self._database.writing() as connection:

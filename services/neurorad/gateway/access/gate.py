@@ -34,7 +34,9 @@ class Gate:
                 "`neurorad token add`."
             )
 
-    async def identify(self, authorization: str, address: str, session: str = "", active: bool = True) -> Caller:
+    async def identify(
+        self, authorization: str, address: str, session: str = "", active: bool = True
+    ) -> Caller:
         """Return who holds the `Authorization` header or the session, or raise TokenError."""
         digest = token_hash(authorization)
         # Neither of the first two touches the database, so /v1/predict outlives it.
@@ -45,7 +47,7 @@ class Gate:
             return Caller(ANONYMOUS, address, (Scope.ADMIN,))
         if session and not authorization and self._store.exists():
             credentials, idle_s = self._store.open().credentials, self._settings.session_idle_s
-            digest = await asyncio.to_thread(credentials.session_token, session, idle_s, active) or ""
+            digest = await asyncio.to_thread(credentials.session_token, session, idle_s, active)
             if not digest:
                 raise TokenError("The session has ended; sign in again.")
         if not digest:

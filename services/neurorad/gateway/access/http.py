@@ -34,7 +34,9 @@ async def admit(gateway: Gateway, request: Request) -> Caller:
 
     address = request.client.host if request.client else ""
     session = request.cookies.get(_COOKIE, "")
-    caller = await gateway.gate.identify(headers.get("authorization", ""), address, session, _POLLING not in headers)
+    caller = await gateway.gate.identify(
+        headers.get("authorization", ""), address, session, _POLLING not in headers
+    )
     # A site can point its own name at 127.0.0.1, and its page is then of the same origin.
     if caller.name == ANONYMOUS and not (is_loopback(_name(f"//{host}")) or _name(f"//{host}") in trusted):
         raise ScopeError("Without tokens, this server answers only to localhost and the names in http_hosts.")
@@ -82,7 +84,9 @@ def add_session_routes(app: FastAPI, gateway: Gateway) -> None:
         if not (digest := token_hash(request.headers.get("authorization", ""))):
             raise TokenError("Signing in needs a token.")
         idle_s = gateway.settings.session_idle_s
-        key = await asyncio.to_thread(lambda: gateway.store.open().credentials.start_session(digest, caller, idle_s))
+        key = await asyncio.to_thread(
+            lambda: gateway.store.open().credentials.start_session(digest, caller, idle_s)
+        )
         secure = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
         response.set_cookie(_COOKIE, key, httponly=True, samesite="strict", secure=secure)
 

@@ -14,6 +14,7 @@ from sqlalchemy import Row, exists, select
 
 from neurorad.core.bundle import Bundle
 from neurorad.core.errors import BundleError, InputError
+from neurorad.core.layout import Layout
 from neurorad.core.model_info import ModelInfo
 from neurorad.core.result import Result
 from neurorad.core.study import Clinical, Study
@@ -88,11 +89,14 @@ class Analysis:
 
         with TemporaryDirectory(prefix="job-") as scratch, ExitStack() as archives:
             files: dict[str, list[Path]] = defaultdict(list)
-            for row in rows:
-                files[row.role].append(store.blobs.local(job.id, row.sha256, Path(scratch)))
+            for number, row in enumerate(rows):  # pictures are stacked in the order of their names
+                files[row.role].append(Path(scratch, f"{number:06}"))
+                store.blobs.fetch(job.id, row.sha256, files[row.role][-1])
             scan = self._scan(files["flair"], archives)
             if store.settings.destinations(self.rule) and not scan.source:
-                raise Parked(scan.refusal or "The scan is not DICOM, so there is no study to send results to.")
+                raise Parked(
+                    scan.refusal or "The scan is not DICOM, so there is no study to send results to."
+                )
             subject = subject_of(scan.source.header) if scan.source else None
             gathered = self._gather(subject)
 
@@ -165,10 +169,10 @@ class Analysis:
     def _measure(self, scan: _Scan, files: dict[str, list[Path]], values: Clinical) -> tuple[Result, Volume]:
         if scan.refusal:
             raise InputError(scan.refusal)
-        roles: dict[str, Any] = files
-        predicting = self.predict(self.bundle, Study(**roles), values)
+        layout = Layout.parse(**(self.job.request or {}).get("layout", {}))
+        predicting = self.predict(self.bundle, Study(files["flair"], files.get("mask"), layout), values)
         try:  # the pictures need the pixels, which are read here while the stages work
-            image = read_volume(scan.series) if scan.series else read(files["flair"])
+            image = read_volume(scan.series) if scan.series else read(files["flair"], layout)
         finally:
             result = predicting.result()
         return result, image
@@ -176,4 +180,6 @@ class Analysis:
 
 def _replaced(revision: Row[Any]) -> Replaced:
     report = next((file for file in Content(**revision.content).files if file.kind == "sr"), None)
-    return Replaced(revision.number, report and report.series_uid, report and report.sop_uid)
+    return (
+        Replaced(revision.number, report.series_uid, report.sop_uid) if report else Replaced(revision.number)
+    )

@@ -19,7 +19,12 @@ class Audit:
         self._database = database
 
     def add(
-        self, connection: Connection, caller: Caller, action: str, job: Row[Any] | None = None, detail: str = ""
+        self,
+        connection: Connection,
+        caller: Caller,
+        action: str,
+        job: Row[Any] | None = None,
+        detail: str = "",
     ) -> None:
         """Record an act in the transaction that does it, so that neither happens alone."""
         about = {"job_id": job.id, "patient_id": job.patient_id, "study_uid": job.study_uid} if job else {}
@@ -40,6 +45,8 @@ class Audit:
                 rows = connection.execute(query).all()
             if not rows:
                 return
-            entries = (row._asdict() | {"at": datetime.fromtimestamp(row.at, UTC).isoformat()} for row in rows)
+            entries = (
+                row._asdict() | {"at": datetime.fromtimestamp(row.at, UTC).isoformat()} for row in rows
+            )
             yield "".join(json.dumps(entry) + "\n" for entry in entries)
             after = rows[-1].id

@@ -19,8 +19,8 @@ class Blobs(Protocol):
 
     def get(self, job_id: str, name: str) -> bytes: ...
 
-    def local(self, job_id: str, name: str, scratch: Path) -> Path:
-        """Return a path to read the file from, which lasts as long as `scratch`."""
+    def fetch(self, job_id: str, name: str, target: Path) -> None:
+        """Make the file readable at `target`."""
 
     def remove(self, job_id: str) -> None: ...
 
@@ -60,11 +60,10 @@ class Folder:
         with _failing():
             return (self._root / job_id / name).read_bytes()
 
-    def local(self, job_id: str, name: str, scratch: Path) -> Path:
-        path = self._root / job_id / name
+    def fetch(self, job_id: str, name: str, target: Path) -> None:
         with _failing():
-            path.stat()  # or a lost file would be blamed on the scan
-        return path
+            target.symlink_to(self._root / job_id / name)
+            target.stat()  # or a lost file would be blamed on the scan
 
     def remove(self, job_id: str) -> None:
         with _failing(), suppress(FileNotFoundError):
@@ -78,7 +77,7 @@ class Bucket:
         try:
             from s3fs import S3FileSystem
         except ImportError:
-            raise InputError('S3 storage needs `pip install "neurorad[cluster]"`.') from None
+            raise InputError('S3 storage needs `pip install "neurorad[s3]"`.') from None
         limits = {"connect_timeout": 5, "read_timeout": 30, "retries": {"max_attempts": 1}}
         self._s3 = S3FileSystem(use_listings_cache=False, skip_instance_cache=True, config_kwargs=limits)
         self._s3.retries = 2  # the job is retried, and a sender is waiting for the answer
@@ -95,10 +94,9 @@ class Bucket:
         with _failing():
             return bytes(self._s3.cat_file(f"{self._root}/{job_id}/{name}"))
 
-    def local(self, job_id: str, name: str, scratch: Path) -> Path:
+    def fetch(self, job_id: str, name: str, target: Path) -> None:
         with _failing():
-            self._s3.get_file(f"{self._root}/{job_id}/{name}", str(scratch / name))
-        return scratch / name
+            self._s3.get_file(f"{self._root}/{job_id}/{name}", str(target))
 
     def remove(self, job_id: str) -> None:
         with _failing():

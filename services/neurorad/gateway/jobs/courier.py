@@ -65,10 +65,14 @@ class Courier:
     def _record(self, delivery: Row[Any], failure: str) -> None:
         store, now = self._store, self._store.database.now
         wait_s = backoff_s(delivery.attempts - 1, store.settings.max_backoff_s)
-        due: dict[str, object] = {"due_at": now + wait_s} if failure else {"due_at": None, "delivered_at": now}
+        due: dict[str, object] = (
+            {"due_at": now + wait_s} if failure else {"due_at": None, "delivered_at": now}
+        )
         with suppress(UnknownJobError), store.locked(delivery.job_id) as (connection, job):
             ours = deliveries.update().where(self.queue.held(delivery))
-            if not connection.execute(ours.values(lease=None, lease_until=None, reason=failure, **due)).rowcount:
+            if not connection.execute(
+                ours.values(lease=None, lease_until=None, reason=failure, **due)
+            ).rowcount:
                 return
             if not failure:
                 detail = f"revision {delivery.revision} to {self._destination}"

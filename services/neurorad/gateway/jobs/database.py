@@ -31,7 +31,9 @@ _CLOCKS = {
 _PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON")
 # A frozen replica must not hold its row locks for ever, nor a silent server our threads.
 _POSTGRES = {"connect_timeout": 5, "keepalives_idle": 10, "tcp_user_timeout": 15_000}
-_POSTGRES_TIMEOUTS = "SET LOCAL statement_timeout = '20s'; SET LOCAL idle_in_transaction_session_timeout = '20s'"
+_POSTGRES_TIMEOUTS = (
+    "SET LOCAL statement_timeout = '20s'; SET LOCAL idle_in_transaction_session_timeout = '20s'"
+)
 
 
 class Database:
@@ -122,4 +124,4 @@ def _postgres(text: str) -> Engine:
             hide_parameters=True,
         )
     except ImportError:
-        raise InputError('PostgreSQL needs `pip install "neurorad[cluster]"`.') from None
+        raise InputError('PostgreSQL needs `pip install "neurorad[postgres]"`.') from None

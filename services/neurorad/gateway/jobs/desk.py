@@ -10,6 +10,7 @@ from sqlalchemy import Connection, exc
 from neurorad.core.bundle import Bundle
 from neurorad.core.clinical import clinical_values
 from neurorad.core.errors import ConflictError, InputError, UnknownJobError
+from neurorad.core.layout import Layout
 from neurorad.core.study import Clinical
 from neurorad.gateway.access.caller import Caller, hashed
 from neurorad.gateway.jobs.intake import sha256_of
@@ -26,17 +27,28 @@ class Desk:
         self._store, self._rules = store, rules
 
     def upload(
-        self, files: Files, model: str, clinical: Clinical, rule: str, key: str, caller: Caller
+        self,
+        files: Files,
+        layout: Layout,
+        model: str,
+        clinical: Clinical,
+        rule: str,
+        key: str,
+        caller: Caller,
     ) -> str:
         """Return the id of the job that holds these files, once they are safe."""
         name, bundle = self._rules.for_request(rule, model, caller, pull=False)
-        return self._submit("upload", files, None, bundle, clinical, name, key, caller)
+        return self._submit(
+            "upload", files, {"layout": layout.to_fields()}, bundle, clinical, name, key, caller
+        )
 
     def pull(self, reference: Reference, rule: str, key: str, caller: Caller) -> str:
         peers = self._store.settings.all_peers
         source = reference.source or (next(iter(peers)) if len(peers) == 1 else None)
         if source not in peers:  # never an address from the caller
-            raise InputError(f"`source` must name a peer of this server: {', '.join(peers) or 'it has none'}.")
+            raise InputError(
+                f"`source` must name a peer of this server: {', '.join(peers) or 'it has none'}."
+            )
         name, bundle = self._rules.for_request(rule, reference.model, caller, pull=True)
         request = reference.model_dump(include={"accession_number", "study_uid"}) | {"source": source}
         return self._submit("pull", {}, request, bundle, reference.clinical, name, key, caller)
@@ -90,7 +102,7 @@ class Desk:
                 connection.execute(deliveries.update().where(own, owed).values(due_at=store.database.now))
                 store.send(connection, job, sent.number, destinations)
             unfetched = job.origin == "pull" and not store.latest(connection, job)
-            store.run_again(connection, job, **({"state": State.PULLING} if unfetched else {}))
+            store.run_again(connection, job, state=State.PULLING if unfetched else State.QUEUED)
             store.audit.add(connection, caller, "retried", job)
 
     def delete(self, job_id: str, caller: Caller) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import httpx
 
-from neurorad.core.clinical import clinical_values
+from neurorad.core.clinical import clinical_value
 from neurorad.core.errors import InputError, UnavailableError
 from neurorad.core.manifest import ClinicalVariable
 from neurorad.gateway.jobs.records import Subject, Value
@@ -107,7 +107,7 @@ def _patient(server: _Server, system: str, subject: Subject) -> str:
     if len(found) != 1:
         raise InputError(f"FHIR has {len(found) or 'no'} patients with this id, so no lab value was taken.")
     ((resource_id, patient),) = found.items()
-    born, sex = patient.get("birthDate", "").replace("-", ""), _SEXES.get(patient.get("gender"))
+    born, sex = patient.get("birthDate", "").replace("-", ""), _SEXES.get(patient.get("gender", ""))
     other_birth = subject.birth_date and not subject.birth_date.startswith(born)
     if other_birth or (sex and subject.sex in _SEXES.values() and sex != subject.sex):
         raise InputError("FHIR's patient with this id has another birth date or sex; no lab value was taken.")
@@ -155,12 +155,12 @@ def _value(observation: Resource, variable: ClinicalVariable) -> Value:
     number, unit = quantity.get("value"), quantity.get("code") or quantity.get("unit") or ""
     if not isinstance(number, int | float) or (variable.unit and not unit):
         raise InputError("the nearest result has no number with a unit.")
-    if quantity.get("comparator"):
-        raise InputError("the nearest result is only a bound, as with `<`; enter the value to use.")
-    entry = number if variable.unit in ("", unit, quantity.get("unit")) else f"{number} {unit}"
-    values, _ = clinical_values([variable], {variable.name: entry})
+    # As in a training table, a result beyond the assay's range counts as that limit.
+    bound, same_unit = quantity.get("comparator", ""), variable.unit in ("", unit, quantity.get("unit"))
+    if (value := clinical_value(variable, f"{bound}{number} {'' if same_unit else unit}")) is None:
+        raise InputError("the nearest result has no number.")
     source = f"FHIR Observation/{observation['id']:.64} of {_collected_at(observation):%Y-%m-%d}"
-    return Value(value=values[variable.name], source=source)
+    return Value(value=value, source=f"{source}, reported as {bound} this limit" if bound else source)
 
 
 def _escaped(text: str) -> str:

@@ -15,10 +15,12 @@ def backlog(store: JobStore) -> Iterator[GaugeMetricFamily]:
     overdue = select(now - func.min(jobs.c.due_at)).where(jobs.c.state.not_in(HIDDEN))
     owed = select(deliveries.c.destination, func.count(), now - func.min(deliveries.c.created_at))
     with store.database.reading() as connection:
-        counts = {state: count for state, count in connection.execute(by_state)}
+        counts = dict(connection.execute(by_state).all())
         overdue_s = max(connection.scalar(overdue) or 0, 0)
         rows = connection.execute(owed.where(deliveries.c.due_at.is_not(None)).group_by("destination"))
-        pending = dict.fromkeys(store.settings.all_peers, (0, 0.0)) | {name: (n, age) for name, n, age in rows}
+        pending = dict.fromkeys(store.settings.all_peers, (0, 0.0)) | {
+            name: (n, age) for name, n, age in rows
+        }
 
     states = GaugeMetricFamily("neurorad_jobs", "Jobs in the store.", labels=["state"])
     for state in State:

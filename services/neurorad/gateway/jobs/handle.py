@@ -1,10 +1,9 @@
-"""Opening the job store only once it is needed, so that a plain server loads no database and makes no file."""
+"""Opening the job store only when needed, so that a plain server loads no database and makes no file."""
 
 from threading import Lock
 from typing import TYPE_CHECKING
 
 from neurorad.core.errors import InputError
-from neurorad.gateway.settings import store_folder
 from neurorad.settings import Settings
 
 if TYPE_CHECKING:
@@ -17,8 +16,7 @@ class StoreHandle:
         self.opened: JobStore | None = None
 
     def exists(self) -> bool:
-        settings = self._settings
-        return settings.jobs and bool(settings.database_url or store_folder(settings.data_dir).is_dir())
+        return self.opened is not None or self._settings.has_store()
 
     def existing(self) -> "JobStore | None":
         return self.open() if self.exists() else None

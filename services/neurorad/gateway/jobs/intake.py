@@ -99,7 +99,9 @@ class Intake:
                 if job.state not in (State.QUEUED, State.PULLING):  # once for each burst of images
                     store.audit.add(connection, sender, "sent", job)
                 first = {} if job.subject else about(subject)
-                store.run_again(connection, job, store.settings.quiet_s, received_at=store.database.now, **first)
+                store.run_again(
+                    connection, job, store.settings.quiet_s, received_at=store.database.now, **first
+                )
         except UnknownJobError:
             store.blobs.remove(job.id)
             raise UnavailableError("The study's job was being deleted; send the image again.") from None
@@ -107,7 +109,9 @@ class Intake:
 
 def about(subject: Subject) -> dict[str, object]:
     """Return the columns of `jobs` that say whose it is."""
-    return subject.model_dump(include={"study_uid", "patient_id"}) | {"subject": subject.model_dump(mode="json")}
+    return subject.model_dump(include={"study_uid", "patient_id"}) | {
+        "subject": subject.model_dump(mode="json")
+    }
 
 
 def sha256_of(path: Path) -> str:

@@ -49,7 +49,9 @@ class Queue:
         """Extend the lease, or raise LeaseLost: a frozen replica can wake after a takeover."""
         with self._database.writing() as connection:
             renewal = self._table.update().where(self.held(row))
-            if not connection.execute(renewal.values(lease_until=self._database.now + self._lease_s)).rowcount:
+            if not connection.execute(
+                renewal.values(lease_until=self._database.now + self._lease_s)
+            ).rowcount:
                 raise LeaseLost
 
     def held(self, row: Row[Any]) -> ColumnElement[bool]:

@@ -44,7 +44,9 @@ def write_revision(
         store("mask.nii.gz", pack_mask(result.mask))
         if result.count:
             holding = np.count_nonzero(result.mask.on(image.geometry.axial()).voxels.any(axis=(1, 2)))
-            slices = overlays(image, result.mask, int(np.clip(holding, _CAPTURED_SLICES[0], _CAPTURED_SLICES[-1])))
+            slices = overlays(
+                image, result.mask, int(np.clip(holding, _CAPTURED_SLICES[0], _CAPTURED_SLICES[-1]))
+            )
     pdf = report_pdf(findings, slices, source)
     store("report.pdf", pdf)
 

@@ -51,10 +51,11 @@ def add_job_routes(app: FastAPI, jobs: Jobs, form_schema: dict[str, Any]) -> Non
         else:
             async with gateway.admit() as admitted:
                 form = await read_form(request, admitted.spool)
-                admitted.spool.study()  # refuses a request without a scan
-                files = admitted.spool.files()
+                files, layout = admitted.spool.files(), admitted.spool.study().layout
                 job_id = await asyncio.to_thread(
-                    lambda: jobs.desk.upload(files, form.model, form.clinical, rule, idempotency_key, caller)
+                    lambda: jobs.desk.upload(
+                        files, layout, form.model, form.clinical, rule, idempotency_key, caller
+                    )
                 )
         response.headers["Location"] = f"/v1/jobs/{job_id}"
         return await asyncio.to_thread(find, job_id, caller)
@@ -82,7 +83,9 @@ def add_job_routes(app: FastAPI, jobs: Jobs, form_schema: dict[str, Any]) -> Non
         """Download one of a revision's files, or all of them as results.zip."""
         content = jobs.views.file(find(job_id, caller).id, number, name, caller)
         kind = _MEDIA.get(FilePath(name).suffix, "application/gzip")
-        return Response(content, headers={"Content-Disposition": f"attachment; filename={name}"}, media_type=kind)
+        return Response(
+            content, headers={"Content-Disposition": f"attachment; filename={name}"}, media_type=kind
+        )
 
     @app.patch(
         "/v1/jobs/{job_id}/clinical",
@@ -91,7 +94,7 @@ def add_job_routes(app: FastAPI, jobs: Jobs, form_schema: dict[str, Any]) -> Non
         openapi_extra=_body({"application/json": {"type": "object", "examples": [{"c3": "126 mg/dL"}]}}),
     )
     async def enter_values(job_id: str, request: Request, caller: Follower) -> None:
-        """Add, correct or (with null) withdraw clinical values. Needs `review`, unless it is one's own job."""
+        """Add, correct or (with null) withdraw clinical values. Needs `review`, or one's own job."""
         clinical = read_clinical((await _small_body(request)).decode(errors="replace"))
 
         def enter() -> None:
@@ -146,7 +149,9 @@ def add_job_routes(app: FastAPI, jobs: Jobs, form_schema: dict[str, Any]) -> Non
         """Export the audit trail as JSON lines, from the entry after the id `after`."""
         if store := gateway.store.existing():
             store.audit.record(caller, "audit_exported")
-        return StreamingResponse(store.audit.export(after) if store else (), media_type="application/x-ndjson")
+        return StreamingResponse(
+            store.audit.export(after) if store else (), media_type="application/x-ndjson"
+        )
 
 
 def _body(schemas: dict[str, Any]) -> dict[str, Any]:

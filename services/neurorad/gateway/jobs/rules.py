@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from neurorad.core.bundle import Bundle
 from neurorad.core.errors import InputError, ScopeError, UnavailableError
+from neurorad.core.protocol import Contrast
 from neurorad.gateway.access.caller import Caller
 from neurorad.gateway.settings import Eligible, Rule
 from neurorad.settings import Settings
@@ -77,7 +78,7 @@ class Rules:
 def wants_series(rule: Rule, header: "Dataset") -> bool:
     """Only MR images count, and none of our results is one, so those that are routed back start nothing."""
     from neurorad.formats.dicom.headers import MR_IMAGES
-    from neurorad.formats.dicom.protocol import Contrast, read_protocol
+    from neurorad.formats.dicom.protocol import read_protocol
 
     if header.get("SOPClassUID") not in MR_IMAGES or "LOCALIZER" in (header.get("ImageType") or ()):
         return False

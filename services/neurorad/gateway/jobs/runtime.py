@@ -47,6 +47,7 @@ class Jobs:
         self._rules.check()
         self._stopping, self._threads = Event(), list[Thread]()
         self._listener: Listener | None = None
+        self._stopped: asyncio.Task[None] | None = None
         metrics = gateway.metrics
         self._images = metrics.counter("images", "DICOM objects that arrived.", ("protocol", "outcome"))
         self._attempts = metrics.counter("delivery_attempts", "Results sent.", ("destination", "outcome"))
@@ -54,26 +55,31 @@ class Jobs:
             self._images.labels(*labels)
         metrics.registry.register(self)
 
-    def open(self) -> int | None:
-        """Open the store if there is one to open, and the DICOM port, which is returned."""
+    def open(self) -> None:
+        """Open the store if there is one to open, and the DICOM port, or raise why not."""
         with suppress(UnavailableError):  # a database that is away is waited for
             self.gateway.store.existing() if self._settings.dicom_port is None else self.gateway.store.open()
-        if self._settings.dicom_port is None:
-            return None
-        from neurorad.gateway.pacs.listener import Listener
+        if self._settings.dicom_port is not None and not self._listener:
+            from neurorad.gateway.pacs.listener import Listener
 
-        self._listener = Listener(self._settings, self)
-        return self._listener.port
+            self._listener = Listener(self._settings, self)
 
-    def start(self) -> None:
+    def start(self) -> int | None:
+        """Begin to work, and return the DICOM port."""
+        self.open()
         self._loop = asyncio.get_running_loop()
         if self._listener:
             self._listener.start()
         if self._settings.jobs:
             self._spawn(self._supervise)
+        return self._listener.port if self._listener else None
 
-    def stop(self) -> None:
+    async def stop(self) -> None:
         """Take no more work, and give what is under way `drain_s`. The rest is taken over later."""
+        self._stopped = self._stopped or asyncio.create_task(asyncio.to_thread(self._stop))
+        await asyncio.shield(self._stopped)
+
+    def _stop(self) -> None:
         deadline = monotonic() + self._settings.drain_s
         self._stopping.set()
         if store := self.gateway.store.opened:

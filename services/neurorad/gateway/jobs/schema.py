@@ -111,7 +111,9 @@ deliveries = Table(
     Column("due_at", Double, index=True),
     Column("lease", Text),
     Column("lease_until", Double),
-    ForeignKeyConstraint(["job_id", "revision"], ["revisions.job_id", "revisions.number"], ondelete="CASCADE"),
+    ForeignKeyConstraint(
+        ["job_id", "revision"], ["revisions.job_id", "revisions.number"], ondelete="CASCADE"
+    ),
     UniqueConstraint("job_id", "revision", "destination"),
     sqlite_autoincrement=True,
 )

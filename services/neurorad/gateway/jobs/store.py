@@ -16,7 +16,6 @@ from neurorad.gateway.jobs.audit import Audit
 from neurorad.gateway.jobs.blobs import Blobs, Bucket, Folder
 from neurorad.gateway.jobs.database import Database
 from neurorad.gateway.jobs.schema import State, deliveries, jobs, revisions
-from neurorad.gateway.settings import store_folder
 from neurorad.settings import Settings
 
 JobRow = Row[Any]
@@ -27,7 +26,7 @@ class JobStore:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        folder = store_folder(settings.data_dir)
+        folder = settings.store_folder
         if not (settings.database_url and settings.storage_url):
             _make_private(folder)
         url = settings.database_url.get_secret_value() if settings.database_url else None

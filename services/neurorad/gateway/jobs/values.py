@@ -1,11 +1,10 @@
 """A job's clinical values: what a person entered, else FHIR's, else the header's."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from neurorad.core.bundle import Bundle
-from neurorad.core.clinical import clinical_values, missing_values
+from neurorad.core.clinical import clinical_value, missing_values
 from neurorad.core.errors import InputError, UnavailableError
 from neurorad.gateway.jobs.fhir import lab_values
 from neurorad.gateway.jobs.records import Subject, Value
@@ -22,7 +21,11 @@ class Gathered:
 
 
 def gather(
-    bundle: Bundle, subject: Subject | None, entered: dict[str, float], found: dict[str, Any], fhir: Fhir | None
+    bundle: Bundle,
+    subject: Subject | None,
+    entered: dict[str, float],
+    found: dict[str, Any],
+    fhir: Fhir | None,
 ) -> Gathered:
     classifier = bundle.manifest.classifier
     variables = classifier.clinical if classifier else ()
@@ -45,14 +48,16 @@ def gather(
         elif name in found:
             values[name] = Value(**found[name])
         elif subject:
-            with suppress(KeyError):
-                try:
-                    given = {name: _from_header(subject, variable.unit)[name.casefold()]}
-                    values[name] = Value(value=clinical_values([variable], given)[0][name], source="DICOM header")
-                except InputError as error:
-                    notes.append(f"In the DICOM header, {error}")
+            try:
+                stated = _from_header(subject, variable.unit).get(name.casefold())
+                if (value := clinical_value(variable, stated)) is not None:
+                    values[name] = Value(value=value, source="DICOM header")
+            except InputError as error:
+                notes.append(f"In the DICOM header, {error}")
     missing = missing_values(variables, {name: one.value for name, one in values.items()})
-    return Gathered(values, found, missing, notes, bool(subject) and any(one.name not in values for one in labs))
+    return Gathered(
+        values, found, missing, notes, bool(subject) and any(one.name not in values for one in labs)
+    )
 
 
 def _from_header(subject: Subject, unit: str) -> dict[str, float | str | None]:

@@ -35,7 +35,7 @@ class Views:
         with self._store.database.reading() as connection:
             counts = connection.execute(select(jobs.c.state, func.count()).where(_VISIBLE).group_by("state"))
             return JobList(
-                counts={state: count for state, count in counts},
+                counts=dict(counts.all()),
                 jobs=[JobSummary.model_validate(row._asdict()) for row in connection.execute(query)],
             )
 

@@ -13,8 +13,8 @@ from neurorad.gateway.jobs.analysis import Analysis, Incomplete, Outcome, Parked
 from neurorad.gateway.jobs.intake import Intake, about
 from neurorad.gateway.jobs.leases import LeaseLost, Queue, backoff_s
 from neurorad.gateway.jobs.rules import Rules
-from neurorad.gateway.jobs.schema import HIDDEN, State, jobs, revisions
 from neurorad.gateway.jobs.runtime import StageFailed
+from neurorad.gateway.jobs.schema import HIDDEN, State, jobs, revisions
 from neurorad.gateway.jobs.store import JobRow, JobStore
 from neurorad.gateway.pacs.peers import connect
 from neurorad.gateway.settings import Rule
@@ -86,8 +86,12 @@ class Worker:
             return
         bundle = self._bundle_named(job.model)
         self._rules.require_eligibility(rule, bundle)  # a name can come to mean a model with a risk
-        may_wait = job.origin == "push" and self._started_at(job) < job.received_at + self._settings.gap_wait_s
-        self._conclude(job, rule, bundle, Analysis(self._store, job, rule, bundle, self._predict, may_wait).run())
+        may_wait = (
+            job.origin == "push" and self._started_at(job) < job.received_at + self._settings.gap_wait_s
+        )
+        self._conclude(
+            job, rule, bundle, Analysis(self._store, job, rule, bundle, self._predict, may_wait).run()
+        )
 
     def _pull(self, job: JobRow) -> None:
         store, name = self._store, job.request["source"]
@@ -123,7 +127,10 @@ class Worker:
             current = connection.execute(select(jobs).filter_by(id=job.id)).one()
             latest = store.latest(connection, job)
             if outcome.fingerprint or latest is None:
-                made = {"fingerprint": outcome.fingerprint, "content": outcome.content.model_dump(mode="json")}
+                made = {
+                    "fingerprint": outcome.fingerprint,
+                    "content": outcome.content.model_dump(mode="json"),
+                }
                 number = latest.number + 1 if latest else 1
                 added = revisions.insert().values(job_id=job.id, number=number, created_at=self._now, **made)
                 latest = connection.execute(added.returning(revisions)).one()

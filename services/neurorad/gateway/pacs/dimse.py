@@ -69,7 +69,9 @@ class DimsePacs:
         return only_study(self._find("STUDY", **({"StudyInstanceUID": ""} | query)), query)
 
     def retrieve(self, study_uid: str, keep: Keep) -> None:
-        series = mr_series(self._find("SERIES", StudyInstanceUID=study_uid, SeriesInstanceUID="", Modality=""))
+        series = mr_series(
+            self._find("SERIES", StudyInstanceUID=study_uid, SeriesInstanceUID="", Modality="")
+        )
         failures: list[NeuroradError] = []
 
         def store(event: Event) -> int:
@@ -111,7 +113,11 @@ class DimsePacs:
     ) -> Iterator[Association]:
         peer, settings = self._peer, self._settings
         title, host, port = peer.dimse or ("", "", 0)
-        tls = client_context(settings.dicom_cert, settings.dicom_key, peer.ca or settings.dicom_ca) if peer.tls else None
+        tls = (
+            client_context(settings.dicom_cert, settings.dicom_key, peer.ca or settings.dicom_ca)
+            if peer.tls
+            else None
+        )
         try:
             association = network.application(settings.ae_title, peer.timeout_s).associate(
                 host,
@@ -126,7 +132,9 @@ class DimsePacs:
         except OSError:
             raise UnavailableError("The PACS's host name is not known; check its address.") from None
         if association.is_rejected:
-            raise UnavailableError(f"The PACS rejects us; check that it is {title} and knows {settings.ae_title}.")
+            raise UnavailableError(
+                f"The PACS rejects us; check that it is {title} and knows {settings.ae_title}."
+            )
         if association.rejected_contexts and not association.accepted_contexts:
             raise UnavailableError("The PACS offers none of the services or result types that we asked for.")
         if not association.is_established:
@@ -154,7 +162,8 @@ def _identifier(level: str, **keys: str) -> Dataset:
     identifier = Dataset()
     if not all(value.isascii() for value in keys.values()):
         identifier.SpecificCharacterSet = "ISO_IR 192"
-    identifier.update({"QueryRetrieveLevel": level, **keys})  # type: ignore[arg-type]
+    for keyword, value in {"QueryRetrieveLevel": level, **keys}.items():
+        setattr(identifier, keyword, value)
     return identifier
 
 

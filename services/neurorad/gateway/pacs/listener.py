@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 from pydicom.dataset import Dataset
 from pynetdicom import _config, evt
 from pynetdicom.association import Association
-from pynetdicom.events import Event
+from pynetdicom.events import Event, EventHandlerType
 from pynetdicom.pdu_primitives import A_ASSOCIATE
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 from pynetdicom.transport import RequestHandler, ThreadedAssociationServer
@@ -52,8 +52,11 @@ class Listener:
         entity = network.application(settings.ae_title, _TIMEOUT_S)
         entity.add_supported_context(Verification)
         entity.require_called_aet, entity.maximum_associations = True, MAX_ASSOCIATIONS
-        handlers = [(evt.EVT_REQUESTED, self._vet), (evt.EVT_C_STORE, self._store)]
-        handlers += [(evt.EVT_CONN_CLOSE, self._account)]
+        handlers: list[EventHandlerType] = [
+            (evt.EVT_REQUESTED, self._vet),
+            (evt.EVT_C_STORE, self._store),
+            (evt.EVT_CONN_CLOSE, self._account),
+        ]
         listen(host, settings.dicom_port or 0).close()  # for its sentence
         self._server = entity.make_server(
             (host, settings.dicom_port or 0),
@@ -106,8 +109,8 @@ class Listener:
             event.assoc.kill()
             return
         for context in request.presentation_context_definition_list:  # the first syntax of each is accepted
-            offered = context.transfer_syntax
-            context.transfer_syntax = [one for one in network.READABLE if one in offered] or offered
+            if readable := [one for one in network.READABLE if one in context.transfer_syntax]:
+                context.transfer_syntax = [readable[0]]
 
     def _store(self, event: Event) -> Dataset:
         answer = Dataset()

@@ -40,7 +40,11 @@ def connect(settings: Settings, name: str) -> Pacs:
 
 
 def study_query(accession_number: str | None, study_uid: str | None) -> dict[str, str]:
-    return {"StudyInstanceUID": study_uid} if study_uid else {"AccessionNumber": (accession_number or "").strip()}
+    return (
+        {"StudyInstanceUID": study_uid}
+        if study_uid
+        else {"AccessionNumber": (accession_number or "").strip()}
+    )
 
 
 def only_study(matches: Iterable[Dataset], query: dict[str, str]) -> str:
@@ -50,7 +54,9 @@ def only_study(matches: Iterable[Dataset], query: dict[str, str]) -> str:
     if not uids:
         raise InputError("The PACS has no such study.")
     if len(uids) > 1:
-        raise InputError(f"The PACS has {len(uids)} studies with that accession number; give the study's UID.")
+        raise InputError(
+            f"The PACS has {len(uids)} studies with that accession number; give the study's UID."
+        )
     return uids.pop()
 
 

@@ -42,7 +42,9 @@ def add_stow_route(app: FastAPI, jobs: Jobs) -> None:
                             path = parts.finished.popleft()
                             try:  # a failure of the store ends the request with 503
                                 one = await asyncio.to_thread(jobs.receive, path, caller, "stow")
-                                stored.append({"00081150": _uid(one.sop_class), "00081155": _uid(one.sop_uid)})
+                                stored.append(
+                                    {"00081150": _uid(one.sop_class), "00081155": _uid(one.sop_uid)}
+                                )
                             except InputError:
                                 failed.append({"00081197": {"vr": "US", "Value": [_CANNOT_UNDERSTAND]}})
                             path.unlink()
