@@ -86,11 +86,11 @@ def stage_settings(stack):
     return {f"{stage}_address": address for stage, address in stack.stages.items()}
 
 
-def wait_for(condition, timeout_s=30):
+def wait_for(condition, timeout_s=30, interval_s=0.02):
     deadline = time.monotonic() + timeout_s
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.02)
+        time.sleep(interval_s)
     return value
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from typing import NamedTuple
 
 from neurorad.core.model_info import ModelInfo
@@ -70,4 +70,7 @@ class Findings:
 
 @cache
 def software_version() -> str:
-    return version("neurorad")
+    try:
+        return version("neurorad")
+    except PackageNotFoundError:
+        return "from source"

@@ -1,0 +1,1 @@
+"""The PACS loop, against real servers on a network of its own."""
