@@ -65,7 +65,6 @@ def site(ports, stages, archive, fhir, tmp_path_factory):
     peers = {
         "archive": {"address": archive.address},
         "down": {"address": f"DOWN@127.0.0.1:{ports.down}"},
-        "dcmtk": {"address": f"DCMTK@127.0.0.1:{ports.dcmtk}"},
         "orthanc": {"address": f"ORTHANC@127.0.0.1:{ports.orthanc}"},
         "orthanc-move": {"address": f"ORTHANC@127.0.0.1:{ports.orthanc}", "retrieve": "move"},
         "orthanc-web": {"address": f"http://127.0.0.1:{ports.web}/dicom-web"},
@@ -76,14 +75,19 @@ def site(ports, stages, archive, fhir, tmp_path_factory):
         {"name": "plain", "senders": ["SCANNER"]},
         {"name": "anything", "senders": ["ANYTHING"], "series": "."},
         {"name": "two", "senders": ["TWO"], "send_to": ["down", "archive"]},
-        {"name": "dcmtk", "senders": ["DCMTK"], "send_to": ["dcmtk"]},
         {"name": "dimse", "senders": ["ORTHANC"], "send_to": ["orthanc"]},
         {"name": "web", "senders": ["settings:1"], "send_to": ["orthanc-web"]},
         {"name": "risk", "senders": ["RISK", "settings:1"], "model": "glioma-grade", "eligible": enrolled},
+        {"name": "open", "senders": ["settings:1"]},
         {"name": "lab", "senders": ["LAB"], **lab},
         {"name": "lab-orthanc", "senders": ["LABORTHANC"], "send_to": ["orthanc"], **lab},
     ]
-    settings = {"peers": peers, "rules": rules, "send_to": ["archive"], "fhir": fhir.settings | {"poll_s": 0.5}}
+    settings = {
+        "peers": peers,
+        "rules": rules,
+        "send_to": ["archive"],
+        "fhir": fhir.settings | {"poll_s": 0.5},
+    }
     with site_of(folder, dicom_port=ports.gateway, **settings, **stages) as site:
         site.enrolled = folder / "enrolled.txt"
         yield site

@@ -58,7 +58,10 @@ def fhir_server():
             server.requests.append((kind, query, self.headers.get("Authorization")))
             found = [one for one in server.resources if one["resourceType"] == kind]
             start = int(query.get("page", [0])[0])
-            answer = {"resourceType": "Bundle", "entry": [{"resource": one} for one in found[start : start + 2]]}
+            answer = {
+                "resourceType": "Bundle",
+                "entry": [{"resource": one} for one in found[start : start + 2]],
+            }
             if found[start + 2 :]:
                 answer["link"] = [{"relation": "next", "url": f"{server.base}/{kind}?page={start + 2}"}]
             self.send_response(server.status)

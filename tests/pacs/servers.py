@@ -134,7 +134,10 @@ class Orthanc(Daemon):
         return answer["ParentStudy"]
 
     def results(self, study_uid):
-        query = {"Level": "Instance", "Query": {"StudyInstanceUID": study_uid, "SeriesDescription": "neurorad*"}}
+        query = {
+            "Level": "Instance",
+            "Query": {"StudyInstanceUID": study_uid, "SeriesDescription": "neurorad*"},
+        }
         ids = self.http.post("/tools/find", json=query).raise_for_status().json()
         return [pydicom.dcmread(io.BytesIO(self.http.get(f"/instances/{one}/file").content)) for one in ids]
 
@@ -153,7 +156,9 @@ def postgres():
         probe = [initdb.with_name("pg_isready"), "-q", "-h", "127.0.0.1", "-p", str(port)]
         command = [initdb.with_name("postgres"), "-D", data, "-p", port, "-h", "127.0.0.1", "-k", ""]
         command += ["-c", "dynamic_shared_memory_type=mmap"]  # so that a kill leaves nothing outside `data`
-        with Daemon(command, Path(folder, "log"), lambda: not subprocess.run(probe).returncode, **owner) as server:
+        with Daemon(
+            command, Path(folder, "log"), lambda: not subprocess.run(probe).returncode, **owner
+        ) as server:
             server.url = f"postgresql://neurorad@127.0.0.1:{port}/postgres"
             yield server
 

@@ -40,6 +40,12 @@ def same_study(slices):
     return {keyword: slices[0].get(keyword) for keyword in keywords}
 
 
+def procedure(value):
+    code = Dataset()
+    code.CodeValue, code.CodingSchemeDesignator, code.CodeMeaning = value, "99LOCAL", "A study protocol"
+    return [code]
+
+
 def halved(volume):
     """Return a scan with pixels twice as wide."""
     voxels = volume.voxels[:, ::2, ::2]
@@ -109,7 +115,11 @@ def lesion_points(seg, sources):
     for frame, pixels in zip(seg.PerFrameFunctionalGroupsSequence, seg.pixel_array, strict=True):
         (cited,) = frame.DerivationImageSequence[0].SourceImageSequence
         image = position = orientation = measures = by_uid[cited.ReferencedSOPInstanceUID]
-        assert (cited.ReferencedSOPClassUID, seg.Rows, seg.Columns) == (image.SOPClassUID, image.Rows, image.Columns)
+        assert (cited.ReferencedSOPClassUID, seg.Rows, seg.Columns) == (
+            image.SOPClassUID,
+            image.Rows,
+            image.Columns,
+        )
         if "NumberOfFrames" in image:
             own = image.PerFrameFunctionalGroupsSequence[cited.ReferencedFrameNumber - 1]
             (position,), (orientation,) = own.PlanePositionSequence, own.PlaneOrientationSequence
@@ -137,6 +147,8 @@ def assert_conformant(results, folder):
     for dataset in results:
         (folder / "checked.dcm").write_bytes(encoded(dataset))
         for tool in ("dciodvfy", *["dsrdump"] * (dataset.Modality == "SR")):
-            check = subprocess.run([program(tool), folder / "checked.dcm"], capture_output=True, text=True, errors="replace")
+            check = subprocess.run(
+                [program(tool), folder / "checked.dcm"], capture_output=True, text=True, errors="replace"
+            )
             errors = [line for line in check.stderr.splitlines() if line.startswith(("Error", "E:", "F:"))]
             assert (check.returncode, errors) == (0, []), f"{tool} on {dataset.SeriesDescription}"

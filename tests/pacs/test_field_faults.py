@@ -48,7 +48,9 @@ def test_a_missing_middle_slice_is_waited_for_and_then_named(site, archive, smal
     site.wait(slices)
     results = archive.results(late.StudyInstanceUID)
     assert sorted(one.Modality for one in results) == ["DOC", "OT", "SR"]
-    assert "Not analysed\nReason: The series has a gap of 16.0 mm after slice 7" in wording(only(results, "SR"))
+    assert "Not analysed\nReason: The series has a gap of 16.0 mm after slice 7" in wording(
+        only(results, "SR")
+    )
     assert_conformant(results, tmp_path)
 
     job, results = through([late], revisions=2)
@@ -72,7 +74,9 @@ def test_a_series_over_two_associations_is_one_result_and_a_late_slice_supersede
 
 def test_a_slice_that_is_cut_short_is_refused_and_its_whole_copy_taken(site, small, orthanc):
     slices = study(small)
-    answer = site.stow([*slices[:9], encoded(slices[9])[:-500], f"{MARKER} is not DICOM".encode(), *slices[10:]])
+    answer = site.stow(
+        [*slices[:9], encoded(slices[9])[:-500], f"{MARKER} is not DICOM".encode(), *slices[10:]]
+    )
     assert answer.status_code == 202
     assert [len(answer.json()[tag]["Value"]) for tag in ("00081199", "0008119A")] == [18, 2]
     assert site.stow(slices[9:10]).status_code == 200
@@ -122,7 +126,9 @@ def test_a_t1_that_a_rule_lets_through_is_refused_with_the_cause(site, small, th
 
 
 def test_absent_and_malformed_tags_and_jitter_still_give_valid_results(small, through, tmp_path):
-    absent = dict.fromkeys(("FrameOfReferenceUID", "SliceThickness", "StudyID", "AccessionNumber", "StudyTime"))
+    absent = dict.fromkeys(
+        ("FrameOfReferenceUID", "SliceThickness", "StudyID", "AccessionNumber", "StudyTime")
+    )
     with pytest.warns(UserWarning, match="Invalid value"):
         slices = study(small, **absent, PatientSex="U", PatientAge="54 y", PatientBirthDate="19721399")
     for one, jitter in zip(slices, np.random.default_rng(0).choice([-0.02, 0.02], (19, 3)), strict=True):
@@ -133,7 +139,9 @@ def test_absent_and_malformed_tags_and_jitter_still_give_valid_results(small, th
     seg = only(results, "SEG")
     lesion_points(seg, slices)
     assert "invented" in seg.ImageComments
-    heights = [one.PlanePositionSequence[0].ImagePositionPatient[2] for one in seg.PerFrameFunctionalGroupsSequence]
+    heights = [
+        one.PlanePositionSequence[0].ImagePositionPatient[2] for one in seg.PerFrameFunctionalGroupsSequence
+    ]
     assert np.ptp(np.diff(heights)) < 1e-6
 
 
@@ -220,7 +228,9 @@ def test_a_destination_that_is_down_holds_up_no_other(site, archive, ports, smal
     assert site.send(slices, "TWO") == 0
 
     def deliveries():
-        return {one["destination"]: one for one in site.wait(slices, "delivering")["revisions"][0]["deliveries"]}
+        return {
+            one["destination"]: one for one in site.wait(slices, "delivering")["revisions"][0]["deliveries"]
+        }
 
     wait_for(lambda: (now := deliveries())["archive"]["delivered_at"] and now["down"]["attempts"] >= 3)
     assert "cannot be reached" in deliveries()["down"]["reason"]
@@ -229,7 +239,9 @@ def test_a_destination_that_is_down_holds_up_no_other(site, archive, ports, smal
         assert {one.Modality for one in old.results(slices[0].StudyInstanceUID)} == {"OT", "DOC"}
     with Archive(ports.down):
         site.wait(slices)
-    assert max(Counter(one.SOPInstanceUID for one in archive.results(slices[0].StudyInstanceUID)).values()) == 1
+    assert (
+        max(Counter(one.SOPInstanceUID for one in archive.results(slices[0].StudyInstanceUID)).values()) == 1
+    )
 
 
 def test_two_studies_at_once_both_reach_the_destination(site, archive, small):
@@ -242,7 +254,9 @@ def test_two_studies_at_once_both_reach_the_destination(site, archive, small):
 
 def test_one_study_under_two_patients_is_parked_until_a_person_decides(site, archive, small):
     right = study(small)
-    wrong = study(small, StudyInstanceUID=right[0].StudyInstanceUID, SeriesInstanceUID=right[0].SeriesInstanceUID)
+    wrong = study(
+        small, StudyInstanceUID=right[0].StudyInstanceUID, SeriesInstanceUID=right[0].SeriesInstanceUID
+    )
     assert site.send([wrong[0], *right]) == 0
     kept, other = (site.wait(slices, "parked") for slices in (right, wrong))
     assert "two patient ids" in kept["reason"]

@@ -7,7 +7,6 @@ import nibabel as nib
 import numpy as np
 import pydicom
 import pytest
-from pydicom.dataset import Dataset
 
 import neurorad
 from tests.pacs.doubles import observation, patient
@@ -21,6 +20,7 @@ from tests.pacs.studies import (
     new_uid,
     of_revision,
     only,
+    procedure,
     same_study,
     study,
     tilted,
@@ -35,12 +35,6 @@ def real(data):
     return neurorad.read(min((data / "small-lesions").glob("tabriz-*/flair.nii.gz")))
 
 
-def procedure(value):
-    code = Dataset()
-    code.CodeValue, code.CodingSchemeDesignator, code.CodeMeaning = value, "99LOCAL", "A study protocol"
-    return [code]
-
-
 def check_results(results, sources, volume, tmp_path):
     """The expected mask is that of the Python API on the volume itself, which never was DICOM."""
     expected = neurorad.load_model("flair-lesions", device="cpu").predict(flair=volume)
@@ -50,8 +44,13 @@ def check_results(results, sources, volume, tmp_path):
     assert_conformant(results, tmp_path)
     assert_on_voxels(only(results, "SEG"), sources, expected.mask.to_nifti())
     report = only(results, "SR")
-    assert figures(report) == pytest.approx({"Volume": expected.volume_ml, "Number of lesions": expected.count})
-    assert (report.VerificationFlag, report.ContentTemplateSequence[0].TemplateIdentifier) == ("UNVERIFIED", "1500")
+    assert figures(report) == pytest.approx(
+        {"Volume": expected.volume_ml, "Number of lesions": expected.count}
+    )
+    assert (report.VerificationFlag, report.ContentTemplateSequence[0].TemplateIdentifier) == (
+        "UNVERIFIED",
+        "1500",
+    )
     assert expected.model.digest in wording(report)
 
 
@@ -102,11 +101,19 @@ def test_one_command_serves_dcmtk_which_takes_only_implicit_vr(ports, real, tmp_
 
 
 @pytest.mark.parametrize(
-    ("source", "key"), [("orthanc", "accession_number"), ("orthanc-move", "study_uid"), ("orthanc-web", "accession_number")]
+    ("source", "key"),
+    [("orthanc", "accession_number"), ("orthanc-move", "study_uid"), ("orthanc-web", "accession_number")],
 )
 def test_a_study_is_pulled_by_reference(site, orthanc, small, source, key):
     sources = study(small)
-    other = study(small, **same_study(sources), SeriesDescription="T1", RepetitionTime=500, EchoTime=9, InversionTime=None)
+    other = study(
+        small,
+        **same_study(sources),
+        SeriesDescription="T1",
+        RepetitionTime=500,
+        EchoTime=9,
+        InversionTime=None,
+    )
     orthanc.add([*sources, *other[:3]])
     value = sources[0].AccessionNumber if key == "accession_number" else sources[0].StudyInstanceUID
     answer = site.http.post("/v1/jobs", json={"source": source, key: value})

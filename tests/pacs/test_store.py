@@ -1,0 +1,229 @@
+"""The job store by itself, on both kinds of database."""
+
+import subprocess
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import exc, select, text
+
+from neurorad.core.bundle import ModelStore
+from neurorad.core.errors import InputError, UnavailableError
+from neurorad.gateway.access.caller import Caller, Scope
+from neurorad.gateway.jobs.desk import Desk
+from neurorad.gateway.jobs.intake import Intake
+from neurorad.gateway.jobs.leases import LeaseLost, backoff_s
+from neurorad.gateway.jobs.rules import Rules
+from neurorad.gateway.jobs.schema import audit, jobs, metadata, revisions
+from neurorad.gateway.jobs.store import JobStore
+from neurorad.gateway.jobs.worker import MAX_CRASHES, Worker
+from neurorad.settings import Settings
+from tests.conftest import unavailable
+from tests.dicom_series import save
+from tests.pacs.servers import postgres, program
+from tests.pacs.site import site_of
+from tests.pacs.studies import study
+from tests.stack import metric, wait_for
+
+SENDER = Caller("tester", "127.0.0.1", (Scope.ADMIN,))
+
+
+@pytest.fixture(scope="module")
+def database():
+    with postgres() as server:
+        yield server
+
+
+class Bench:
+    """A store with a worker that is stepped by hand. Its stages refuse every scan, which is a result too."""
+
+    def __init__(self, settings, folder):
+        self.store, self.folder = JobStore(settings), folder
+        by_name = ModelStore().by_name
+        rules = Rules(settings, by_name)
+        self.intake, self.desk = Intake(self.store, rules), Desk(self.store, rules)
+        self.worker = Worker(self.store, rules, by_name, self._predict)
+        self.meanwhile = lambda: None
+
+    def _predict(self, *_):
+        self.meanwhile()
+        (refusal := Future()).set_exception(InputError("Refused for the test."))
+        return refusal
+
+    def receive(self, slices):
+        for path in save(slices, self.folder / "sent"):
+            self.intake.receive(path, SENDER)
+
+    def rows(self, table=jobs):
+        with self.store.database.reading() as connection:
+            return connection.execute(select(table)).all()
+
+    def execute(self, statement):
+        with self.store.database.writing() as connection:
+            connection.execute(statement)
+
+    def end_leases(self):
+        self.execute(jobs.update().values(lease_until=0))
+
+    def files(self):
+        return [path for path in (self.store.settings.store_folder / "files").rglob("*") if path.is_file()]
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def bench(request, tmp_path):
+    settings = {"data_dir": tmp_path, "quiet_s": 0, "gap_wait_s": 0}
+    if request.param == "postgres":
+        import psycopg
+
+        url, name = request.getfixturevalue("database").url, f"test_{tmp_path.name}".lower()
+        with psycopg.connect(url, autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        settings["database_url"] = f"{url.rpartition('/')[0]}/{name}"
+    bench = Bench(Settings(**settings), tmp_path)
+    yield bench
+    bench.store.database.close()
+
+
+def test_the_migrations_give_the_schema_and_a_later_one_is_refused(bench):
+    with bench.store.database.reading() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+    bench.execute(text("UPDATE alembic_version SET version_num = '9999'"))
+    with pytest.raises(InputError, match="later version"):
+        JobStore(bench.store.settings)
+
+
+def test_the_audit_trail_can_only_grow(bench):
+    bench.store.audit.record(SENDER, "listed")
+    for change in (audit.update().values(actor="nobody"), audit.delete()):
+        with pytest.raises((exc.IntegrityError, UnavailableError)):
+            bench.execute(change)
+    assert [row.actor for row in bench.rows(audit)] == ["tester"]
+
+
+def test_workers_that_race_get_a_job_each(bench, small):
+    bench.receive([study(small)[0] for _ in range(6)])
+    with ThreadPoolExecutor(8) as pool:
+        claimed = [job.id for job in pool.map(lambda _: bench.worker.queue.claim(), range(16)) if job]
+    assert len(claimed) == len(set(claimed)) == 6
+
+
+def test_a_worker_that_wakes_after_a_takeover_keeps_nothing(bench, small):
+    bench.receive(study(small))
+    frozen = bench.worker.queue.claim()
+    assert bench.worker.queue.claim() is None
+    bench.end_leases()
+    bench.meanwhile = lambda: (bench.end_leases(), bench.worker.queue.claim())
+    bench.worker.step()
+    assert bench.rows(revisions) == []
+    with pytest.raises(LeaseLost):
+        bench.worker.queue.renew(frozen)
+
+
+def test_an_image_that_arrives_during_a_run_makes_the_job_run_again(bench, small):
+    *first, last = study(small)
+    bench.receive(first)
+    bench.meanwhile = lambda: bench.receive([last])
+    bench.worker.step()
+    assert (bench.rows()[0].state, bench.rows(revisions)) == ("queued", [])
+    bench.worker.step()
+    assert (bench.rows()[0].state, len(bench.rows(revisions))) == ("done", 1)
+
+
+def test_a_study_that_keeps_killing_its_worker_is_parked(bench, small):
+    def die():
+        raise SystemExit
+
+    bench.receive(study(small))
+    bench.meanwhile = die
+    for _ in range(MAX_CRASHES):
+        with pytest.raises(SystemExit):
+            bench.worker.step()
+        bench.end_leases()
+    bench.worker.step()
+    assert bench.rows()[0].state == "parked"
+
+
+def test_an_outage_however_long_parks_nothing(bench, small):
+    def be_away():
+        raise UnavailableError("Away.")
+
+    bench.receive(study(small))
+    bench.meanwhile = be_away
+    for _ in range(MAX_CRASHES + 2):
+        bench.worker.step()
+        bench.execute(jobs.update().values(due_at=0))
+    assert (bench.rows()[0].state, bench.rows()[0].reason) == ("waiting", "Away.")
+
+
+def test_only_a_job_that_is_done_expires(bench, small):
+    states = ["done", "delivering", "parked", "review", "waiting"]
+    bench.receive([study(small)[0] for _ in range(len(states) + 1)])
+    *old, recent = bench.rows()
+    for job, state in zip(old, states, strict=True):
+        bench.execute(jobs.update().filter_by(id=job.id).values(state=state, due_at=None, finished_at=1))
+    finished_at = recent.created_at - 29 * 86_400
+    bench.execute(
+        jobs.update().filter_by(id=recent.id).values(state="done", due_at=None, finished_at=finished_at)
+    )
+    bench.worker.expire()
+    bench.worker.step()
+    assert {job.id for job in bench.rows()} == {job.id for job in (*old[1:], recent)}
+    assert len(bench.files()) == 5
+    assert (bench.rows(audit)[-1].action, bench.rows(audit)[-1].patient_id) == ("expired", old[0].patient_id)
+
+
+def test_a_job_that_is_deleted_during_its_run_leaves_no_file(bench, small):
+    bench.receive(study(small))
+    bench.meanwhile = lambda: bench.desk.delete(bench.rows()[0].id, SENDER)
+    bench.worker.step()
+    assert (bench.rows(), bench.files()) == ([], [])
+
+
+def test_files_that_were_never_acknowledged_are_removed(bench):
+    job = bench.store.create("upload", SENDER, "flair-lesions", due_at=0)
+    bench.store.blobs.put(job.id, "left", b"by a crash")
+    bench.worker.step()
+    assert (bench.rows(), bench.files()) == ([], [])
+
+
+def test_back_off_doubles_up_to_its_bound():
+    assert [0.75 * s < backoff_s(n, 300) <= s for n, s in ((0, 1), (3, 8), (9, 300), (10**6, 300))] == [
+        True
+    ] * 4
+
+
+def test_a_full_disk_or_a_lost_database_refuses_the_image(stages, database, small, tmp_path):
+    files = tmp_path / "data/jobs/files"
+    files.mkdir(parents=True)
+    with ExitStack() as stack:
+        if subprocess.run([program("mount"), "-t", "tmpfs", "-o", "size=4m", "tmpfs", files]).returncode:
+            unavailable("a small file system cannot be mounted without root")
+        stack.callback(subprocess.run, ["umount", files], check=True)
+        site = stack.enter_context(site_of(tmp_path, database_url=database.url, min_free_bytes=0, **stages))
+        slices = study(small)
+
+        def refused():
+            return site.send(slices[:1]) == 0xA7 and site.stow(slices[:1]).status_code == 503
+
+        with pytest.raises(OSError, match="No space"):
+            (files / "ballast").write_bytes(bytes(5 * 2**20))
+        assert refused()
+        assert site.jobs(slices) == []
+        (files / "ballast").unlink()
+
+        database.kill()
+        assert refused()
+        assert metric(f"{site.url}/metrics", "neurorad_job_store_up") == 0
+        assert site.http.get("/v1/models").is_success
+        database.start()
+        wait_for(lambda: metric(f"{site.url}/metrics", "neurorad_job_store_up"))
+        assert site.send(slices[:2]) == 0
+        assert len(site.jobs(slices)) == 1
+
+
+def test_images_are_refused_before_the_disk_is_full(small, tmp_path):
+    bench = Bench(Settings(data_dir=tmp_path, min_free_bytes=2**60), tmp_path)
+    with pytest.raises(UnavailableError, match="nearly full"):
+        bench.receive(study(small)[:1])
