@@ -99,7 +99,7 @@ class Settings(BaseSettings, JobSettings):
             variables = EnvSettingsSource(cls)()
         except SettingsError:
             raise InputError("NEURORAD_PEERS, NEURORAD_RULES and NEURORAD_FHIR must hold JSON.") from None
-        values: dict[str, Any] = {**(_read_yaml(config) if config else {}), **variables, **given}
+        values = _merged(_read_yaml(config) if config else {}, variables) | given
         try:
             return cls(**values)
         except ValidationError as error:
@@ -166,6 +166,12 @@ class Settings(BaseSettings, JobSettings):
         if any(files) and not all(files):
             raise ValueError("mutual TLS needs all of tls_cert, tls_key and tls_ca")
         return self
+
+
+def _merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    """Merge mappings key by key, so that a variable can add a secret to a section of the file."""
+    both = (key for key, value in over.items() if isinstance(value, dict) and isinstance(base.get(key), dict))
+    return base | over | {key: _merged(base[key], over[key]) for key in both}
 
 
 def _read_yaml(config: Path) -> dict[str, Any]:
