@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint bench bench-gpu protos models lock bento cluster-test load
+.PHONY: demo test lint bench bench-gpu protos models lock bento cluster-test load fault-test
 
 # Five services, one scan, one report. FLAIR=path takes your own scan, and AGE=54 adds the example risk.
 demo: $(VENV)/.serve
@@ -17,6 +17,10 @@ lint: $(VENV)/.develop
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy --strict
+
+# The long form of the test that kills services, the PACS and the database. Needs root and `.ci/tools`.
+fault-test: $(VENV)/.develop
+	NEURORAD_FAULT_STUDIES=200 $(BIN)/pytest tests/pacs/test_survival.py --capture=no
 
 bench: $(VENV)/.develop
 	$(BIN)/python -m tests.benchmarks $(ONLY)
@@ -41,8 +45,8 @@ models: $(VENV)/.develop
 COMPILE = $(BIN)/uv pip compile pyproject.toml --quiet --no-header --generate-hashes --no-strip-extras \
   --python-version 3.11 --python-platform x86_64-manylinux_2_36 $(if $(UPGRADE),--upgrade)
 lock: $(VENV)/.develop
-	$(COMPILE) --extra s3 --output-file deploy/requirements.txt
-	$(COMPILE) --extra s3 --extra gpu --output-file deploy/requirements-gpu.txt \
+	$(COMPILE) --extra postgres --extra s3 --output-file deploy/requirements.txt
+	$(COMPILE) --extra postgres --extra s3 --extra gpu --output-file deploy/requirements-gpu.txt \
 	  $$(sed -n 's/^\([a-z0-9._-]*\).*==.*/--no-emit-package \1/p' deploy/requirements.txt)
 	sed -i.old '/^#/d' deploy/requirements-gpu.txt && rm deploy/requirements-gpu.txt.old
 

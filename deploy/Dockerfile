@@ -35,7 +35,11 @@ COPY --from=package /package /opt/neurorad
 COPY deploy/entrypoint.sh deploy/warm_up.py /opt/neurorad/
 RUN pip check && NUMBA_CACHE_DIR=/opt/neurorad/kernels python /opt/neurorad/warm_up.py \
  && chmod -R a+rX /opt/neurorad/kernels && find /tmp -mindepth 1 -delete
-# Everything that the services write goes under /tmp, so the root can be read-only.
+# The default job store is in /var/lib/neurorad, which wants a volume. All else that the services write goes
+# under /tmp, so the root can be read-only.
+RUN install -d -o 10001 -g 10001 -m 700 /var/lib/neurorad
+ENV XDG_STATE_HOME=/var/lib
+EXPOSE 8000 18000 11112
 USER 10001:10001
 WORKDIR /tmp
 ENTRYPOINT ["/bin/sh", "/opt/neurorad/entrypoint.sh"]

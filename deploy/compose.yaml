@@ -43,6 +43,7 @@ services:
     <<: *service
     command: [serve, gateway]
     ports: ["127.0.0.1:8000:8000", "127.0.0.1:18000:18000"]
+    volumes: ["tls:/tls:ro", /tmp, "jobs:/var/lib/neurorad"]
     environment:
       <<: *settings
       NEURORAD_PORT: 8000
@@ -86,5 +87,6 @@ services:
       - ./grafana/dashboard.json:/etc/grafana/dashboards/neurorad.json:ro
 
 volumes:
+  jobs:
   tls:
   metrics:

@@ -86,3 +86,47 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, installation: bad}
             exp_annotations: {summary: The services stop trusting each other in under three weeks.}
+
+  - name: a store that refuses images alerts, and a sender's damaged files do not
+    interval: 1m
+    input_series:
+      - {series: 'neurorad_images_total{job="neurorad", installation="bad", outcome="failed"}', values: 0+1x30}
+      - {series: 'neurorad_job_store_up{job="neurorad", installation="away"}', values: 0x30}
+      - {series: 'neurorad_images_total{job="neurorad", installation="good", outcome="invalid"}', values: 0+9x30}
+      - {series: 'neurorad_images_total{job="neurorad", installation="good", outcome="failed"}', values: 4x30}
+      - {series: 'neurorad_job_store_up{job="neurorad", installation="good"}', values: 1x18 0 0}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: NeuroradImagesRefused
+        exp_alerts:
+          - exp_labels: {severity: critical, installation: bad}
+            exp_annotations: {summary: "The job store is full or away, so images are refused."}
+          - exp_labels: {severity: critical, installation: away}
+            exp_annotations: {summary: "The job store is full or away, so images are refused."}
+
+  - name: owed results, late jobs and parked jobs alert once, however many gateways report them
+    interval: 1m
+    input_series:
+      - {series: 'neurorad_delivery_age_seconds{job="neurorad", installation="bad"}', values: 0+60x40}
+      - {series: 'neurorad_job_overdue_seconds{job="neurorad", installation="bad"}', values: 0+60x40}
+      - {series: 'neurorad_jobs{job="neurorad", installation="bad", state="parked", pod="a"}', values: 2x40}
+      - {series: 'neurorad_jobs{job="neurorad", installation="bad", state="parked", pod="b"}', values: 2x40}
+      - {series: 'neurorad_delivery_age_seconds{job="neurorad", installation="good"}', values: 1700x40}
+      - {series: 'neurorad_job_overdue_seconds{job="neurorad", installation="good"}', values: 800x40}
+      - {series: 'neurorad_jobs{job="neurorad", installation="good", state="review"}', values: 9x40}
+    alert_rule_test:
+      - eval_time: 35m
+        alertname: NeuroradResultsUndelivered
+        exp_alerts:
+          - exp_labels: {severity: critical, installation: bad}
+            exp_annotations: {summary: A result has been owed for over half an hour.}
+      - eval_time: 35m
+        alertname: NeuroradJobsBehind
+        exp_alerts:
+          - exp_labels: {severity: warning, installation: bad}
+            exp_annotations: {summary: A job has been due for over 15 minutes.}
+      - eval_time: 35m
+        alertname: NeuroradJobsParked
+        exp_alerts:
+          - exp_labels: {severity: warning, installation: bad}
+            exp_annotations: {summary: "Jobs that need a person: 2."}

@@ -1,6 +1,8 @@
 # Segmentation on GPU nodes, and the rest on CPU nodes.
 # Needs NVIDIA's GPU Operator, the Prometheus Operator, KEDA and metrics-server.
 
+jobs: {enabled: false} # several gateways need the store of values-production.yaml; give that file after this one
+
 defaults:
   autoscaling: {enabled: true, minReplicas: 2, maxReplicas: 8}
   resources:

@@ -19,6 +19,25 @@ models:
   credentialsSecret: "" # AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, and AWS_ENDPOINT_URL if it is not AWS
   digests: []
 
+# The job store: SQLite and files on a volume for one gateway, or PostgreSQL and S3 for several.
+jobs:
+  enabled: true # false serves /v1/predict alone, and needs no volume
+  volume: {size: 50Gi, storageClass: "", existingClaim: ""}
+  databaseSecret: "" # its key `url` is postgresql://USER:PASSWORD@HOST/NAME
+  storageUrl: "" # s3://bucket/jobs
+  storageSecret: "" # as models.credentialsSecret, which it replaces for the gateway
+
+pacs:
+  dicom:
+    enabled: false
+    allow: [] # AET@ADDRESS
+    port: 11112
+    serviceType: LoadBalancer
+    annotations: {}
+  settings: {} # those of docs/pacs.md, jobs.md and access.md, such as send_to, peers, rules and fhir
+  envSecret: "" # NEURORAD_PEERS and NEURORAD_FHIR, for passwords and tokens
+  filesSecret: "" # certificates and enrolled lists; mounted at /etc/neurorad/pacs
+
 # What each of the five services has, unless its own entry under `services` says otherwise.
 defaults:
   image:

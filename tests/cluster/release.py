@@ -1,6 +1,8 @@
 """The chart's release on the test cluster, as an operator handles it."""
 
+import os
 from base64 import b64decode
+from pathlib import Path
 
 from tests.cluster.images import IMAGE
 from tests.stack import metric, wait_for
@@ -12,6 +14,17 @@ class Release:
     def __init__(self, kubernetes):
         self.kubernetes = kubernetes
         self._values, self._changes = {"defaults": {"image": {"repository": IMAGE, "tag": "current"}}}, {}
+        # What a cluster's default storage class would provide. /var/lib is private to this cluster.
+        (folder := Path("/var/lib/jobs")).mkdir(exist_ok=True)
+        os.chown(folder, 10001, 10001)
+        spec = {
+            "accessModes": ["ReadWriteOnce"],
+            "capacity": {"storage": "50Gi"},
+            "hostPath": {"path": str(folder)},
+        }
+        kubernetes.apply(
+            {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "jobs"}, "spec": spec}
+        )
 
     def upgrade(self, changes=None, wait=True):
         """Set these `--set` values on top of the earlier ones, and wait until the old pods have gone."""

@@ -165,6 +165,7 @@ def test_a_rolling_upgrade_with_other_shipped_bundles_fails_no_request(release, 
     # Seven pods and their surge have to fit on two cores.
     small = {f"services.{name}.resources.requests.cpu": "50m" for name in SERVICES}
     mounted = {"models.existingClaim": "models", "models.digests[0]": versions[0].digest}
+    mounted |= {"jobs.enabled": "false"}  # for the second gateway
     token, before = release.token, set(map(name_of, release.pods()))
     with under_load() as load:
         release.upgrade({"defaults.image.tag": "next", "services.gateway.replicas": 2, **small, **mounted})

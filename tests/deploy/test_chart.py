@@ -43,7 +43,7 @@ def by_component(values, kind):
 
 def environment(deployment):
     (container,) = deployment["template"]["spec"]["containers"]
-    return {variable["name"]: variable["value"] for variable in container["env"]}
+    return {variable["name"]: variable.get("value", "secret") for variable in container["env"]}
 
 
 @pytest.fixture(scope="module")
@@ -89,7 +89,7 @@ def test_credentials_survive_upgrades_and_the_certificate_is_renewed_when_asked_
         return [kubernetes.get("secret", f"neurorad-{name}")["data"] for name in ("tokens", "tls")]
 
     tokens, tls = after({})
-    assert after({"defaults": {"replicas": 2}}) == [tokens, tls]
+    assert after({"services": {"features": {"replicas": 2}}}) == [tokens, tls]
 
     same_tokens, asked = after({"tls": {"revision": 2}})
     kubernetes.kubectl(
@@ -110,7 +110,7 @@ def test_every_variable_is_a_setting_that_the_services_accept(name, monkeypatch)
     for deployment in by_component(VALUES[name], "Deployment").values():
         with monkeypatch.context() as patched:
             for variable, value in environment(deployment).items():
-                assert variable.removeprefix("NEURORAD_").lower() in Settings.model_fields
+                assert variable.removeprefix("NEURORAD_").lower() in {"config", *Settings.model_fields}
                 patched.setenv(variable, __file__ if value.startswith("/etc/") else value)
             settings = Settings.load()
         grace_s = deployment["template"]["spec"]["terminationGracePeriodSeconds"]
@@ -119,11 +119,13 @@ def test_every_variable_is_a_setting_that_the_services_accept(name, monkeypatch)
 
 def test_every_setting_is_one_that_the_chart_makes_or_one_that_its_schema_takes():
     schema = json.loads((CHART / "values.schema.json").read_text())
-    gateway = environment(by_component(FROM_S3, "Deployment")["gateway"])
+    gateway = environment(by_component(VALUES["values-production.yaml"] | FROM_S3, "Deployment")["gateway"])
     known = {variable.removeprefix("NEURORAD_").lower() for variable in gateway}
     known |= schema["definitions"]["settings"]["properties"].keys()
+    known |= set(schema["properties"]["pacs"]["properties"]["settings"]["propertyNames"]["enum"])
+    known |= {"dicom_host", "http_cert", "http_key", "http_hosts"}  # the pod's address, and an ingress's work
     replaced = {"tokens", "models", "data_dir"}  # by tokens_file, model_store and /tmp
-    assert known | replaced == Settings.model_fields.keys()
+    assert known | replaced == {"config", *Settings.model_fields}
 
 
 def test_a_large_number_and_a_zero_reach_the_pod_as_written():
@@ -145,6 +147,23 @@ def test_segmentation_alone_goes_to_gpu_nodes_and_needs_no_spare_gpu_to_update()
     assert (environment(gpu)["NEURORAD_DEVICE"], gpu["strategy"]["rollingUpdate"]["maxSurge"]) == ("cuda", 0)
     assert by_component(values, "HorizontalPodAutoscaler").keys() == deployments.keys()
     assert by_component(values, "ScaledObject").keys() == {"segmentation"}
+
+
+def test_production_values_share_a_store_and_let_only_the_pacs_reach_the_dicom_port(tmp_path):
+    values = VALUES["values-gpu.yaml"] | VALUES["values-production.yaml"]
+    objects = {
+        (item["kind"], item["metadata"]["name"]): item for item in yaml.safe_load_all(rendered(values))
+    }
+    assert "PersistentVolumeClaim" not in {kind for kind, _ in objects}
+    assert objects["Service", "neurorad-dicom"]["spec"]["externalTrafficPolicy"] == "Local"
+    only_the_pacs = {"ports": [{"port": 11112}], "from": [{"ipBlock": {"cidr": "192.0.2.10/32"}}]}
+    assert only_the_pacs in objects["NetworkPolicy", "neurorad-gateway"]["spec"]["ingress"]
+    (tmp_path / "settings.yaml").write_text(objects["ConfigMap", "neurorad-pacs"]["data"]["settings.yaml"])
+    assert Settings.load(tmp_path / "settings.yaml").all_peers["pacs"].dimse == ("PACS", "192.0.2.10", 104)
+    for stage in STAGES:
+        assert not re.search(
+            "neurorad-(database|storage|pacs)", json.dumps(objects["Deployment", f"neurorad-{stage}"])
+        )
 
 
 def test_a_model_change_restarts_only_the_gateway():
@@ -175,6 +194,11 @@ def test_only_the_gateway_may_call_a_stage_and_a_stage_may_call_only_dns():
         ({"models": {"existingClaim": "models", "digests": ["latest"]}}, "digests"),
         ({"models": {"digests": [DIGEST]}}, "where those bundles are"),
         ({"models": {"url": "s3://research/models"}}, "networkPolicy.egress"),
+        ({"services": {"gateway": {"replicas": 2}}}, "cannot share SQLite"),
+        ({"defaults": {"autoscaling": {"enabled": True}}}, "cannot share SQLite"),
+        ({"jobs": {"databaseSecret": "database"}}, "together"),
+        ({"pacs": {"dicom": {"enabled": True}}}, "pacs.dicom.allow"),
+        ({"pacs": {"settings": {"send_to": ["PACS@pacs:104"]}}}, "networkPolicy.egress"),
         ({"keda": {"enabled": True}}, "keda.prometheusUrl"),
         ({"keda": {"minReplicas": 0}}, "minReplicas"),
         (VALUES["values-gpu.yaml"] | {"services": {}}, "KEDA scales segmentation"),

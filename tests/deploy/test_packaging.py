@@ -37,7 +37,8 @@ def locked(file):
 
 
 def test_the_lock_is_current():
-    declared = map(Requirement, PROJECT["dependencies"] + PROJECT["optional-dependencies"]["s3"])
+    extras = PROJECT["optional-dependencies"]
+    declared = map(Requirement, PROJECT["dependencies"] + extras["postgres"] + extras["s3"])
     wanted = {
         canonicalize_name(one.name): one.specifier
         for one in declared

@@ -60,9 +60,9 @@ def free_port():
     raise AssertionError("no port is free")
 
 
-def listening(port):
+def listening(port, host="127.0.0.1"):
     with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+        return probe.connect_ex((host, port)) == 0
 
 
 class Daemon:
@@ -143,7 +143,7 @@ class Orthanc(Daemon):
 
 
 @contextmanager
-def postgres():
+def postgres(host="127.0.0.1"):
     """Yield a running server whose `url` names an empty database."""
     initdb, port = Path(program("initdb")).resolve(), free_port()
     owner = {"user": "nobody", "cwd": "/"} if os.geteuid() == 0 else {}  # it refuses to run as root
@@ -153,18 +153,19 @@ def postgres():
         data = Path(folder, "data")
         make = [initdb, "-D", data, "-U", "neurorad", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"]
         subprocess.run(make, check=True, capture_output=True, **owner)
-        probe = [initdb.with_name("pg_isready"), "-q", "-h", "127.0.0.1", "-p", str(port)]
-        command = [initdb.with_name("postgres"), "-D", data, "-p", port, "-h", "127.0.0.1", "-k", ""]
+        (data / "pg_hba.conf").write_text("host all all samenet trust\n")
+        probe = [initdb.with_name("pg_isready"), "-q", "-h", host, "-p", str(port)]
+        command = [initdb.with_name("postgres"), "-D", data, "-p", port, "-h", host, "-k", ""]
         command += ["-c", "dynamic_shared_memory_type=mmap"]  # so that a kill leaves nothing outside `data`
         with Daemon(
             command, Path(folder, "log"), lambda: not subprocess.run(probe).returncode, **owner
         ) as server:
-            server.url = f"postgresql://neurorad@127.0.0.1:{port}/postgres"
+            server.url = f"postgresql://neurorad@{host}:{port}/postgres"
             yield server
 
 
 @contextmanager
-def s3(folder):
+def s3(folder, host="127.0.0.1"):
     """Yield the variables that lead to SeaweedFS's empty bucket `jobs`."""
     require_private_network("SeaweedFS")
     folder.mkdir()
@@ -173,9 +174,9 @@ def s3(folder):
     (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
     ports = {name: free_port() for name in ("master", "volume", "filer", "s3")}
     command = [program("weed"), "server", "-s3", f"-dir={folder}", f"-s3.config={folder / 's3.json'}"]
-    command += ["-ip=127.0.0.1", "-master.volumeSizeLimitMB=512", "-volume.max=40", "-master.telemetry=false"]
+    command += [f"-ip={host}", "-master.volumeSizeLimitMB=512", "-volume.max=40", "-master.telemetry=false"]
     command += [f"-{name}.port={port}" for name, port in ports.items()]
-    url = f"http://127.0.0.1:{ports['s3']}"
+    url = f"http://{host}:{ports['s3']}"
 
     def ready():
         from s3fs import S3FileSystem
@@ -187,7 +188,7 @@ def s3(folder):
             files.rm_file("jobs/ready")
             return True
 
-    with Daemon(command, folder / "log", lambda: listening(ports["s3"]) and ready(), cwd=folder):
+    with Daemon(command, folder / "log", lambda: listening(ports["s3"], host) and ready(), cwd=folder):
         yield {
             "AWS_ENDPOINT_URL": url,
             "AWS_ACCESS_KEY_ID": keys["accessKey"],

@@ -69,9 +69,9 @@ def site_of(folder, *arguments, verify=True, **settings):
         yield site
 
 
-def storescu(slices, port, *options):
+def storescu(slices, port, *options, host="127.0.0.1"):
     with tempfile.TemporaryDirectory() as folder:
-        command = [program("storescu"), "-R", *options, "127.0.0.1", str(port), *save(slices, folder)]
+        command = [program("storescu"), "-R", *options, host, str(port), *save(slices, folder)]
         return subprocess.run(command, capture_output=True, text=True, timeout=300)
 
 

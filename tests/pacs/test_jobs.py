@@ -165,6 +165,14 @@ def test_settings_that_are_unsafe_or_incomplete_are_refused(settings, says):
         Rules(Settings.load(**settings), ModelStore().by_name).check()
 
 
+def test_a_variable_adds_a_secret_to_a_section_of_the_file(tmp_path, monkeypatch):
+    (tmp_path / "site.yaml").write_text("peers: {pacs: {address: 'https://pacs.example/dicom-web'}}")
+    monkeypatch.setenv("NEURORAD_PEERS", '{"pacs": {"token": "a-secret"}}')
+    settings = Settings.load(tmp_path / "site.yaml")
+    assert settings.peers["pacs"].headers == {"Authorization": "Bearer a-secret"}
+    assert "a-secret" not in repr(settings) + settings.model_dump_json()
+
+
 def test_a_plain_server_makes_no_store_until_the_first_job(stages, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     with served(tmp_path, "gateway", data_dir=None, **stages) as server:

@@ -29,7 +29,10 @@ def page(browser, site):
     with browser.new_context(viewport={"width": 1360, "height": 860}, locale="en-GB") as context:
         page, faults = context.new_page(), []
         page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda line: "Failed to load" in line.text or faults.append(line.text))
+        page.on(
+            "console",
+            lambda line: line.type == "error" and "status of 4" not in line.text and faults.append(line.text),
+        )
         page.on("request", lambda request: request.url.startswith(site.url) or faults.append(request.url))
         page.on("dialog", lambda box: box.accept() if box.type == "confirm" else faults.append(box.message))
         assert page.goto(site.url).status == 401
@@ -104,7 +107,7 @@ def test_a_reviewer_looks_corrects_releases_downloads_and_deletes(
 def test_an_upload_waits_for_a_value_that_is_then_entered(page, flair, tmp_path):
     flair.to_nifti().to_filename(tmp_path / "flair.nii.gz")
     page.get_by_role("button", name="Upload").click()
-    page.get_by_label("FLAIR").set_input_files(tmp_path / "flair.nii.gz")
+    page.get_by_label("FLAIR: NIfTI").set_input_files(tmp_path / "flair.nii.gz")
     page.get_by_label("Model").select_option("glioma-grade")
     page.get_by_role("button", name="Analyse").click()
     details = page.locator("#details")

@@ -1,5 +1,7 @@
 """The job store by itself, on both kinds of database."""
 
+import shutil
+import sqlite3
 import subprocess
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
@@ -186,6 +188,27 @@ def test_files_that_were_never_acknowledged_are_removed(bench):
     bench.store.blobs.put(job.id, "left", b"by a crash")
     bench.worker.step()
     assert (bench.rows(), bench.files()) == ([], [])
+
+
+def test_a_backup_that_is_taken_as_the_docs_say_finishes_the_job(bench, small, tmp_path):
+    bench.receive(study(small))
+    settings, folder = bench.store.settings, tmp_path / "restored/jobs"
+    folder.mkdir(parents=True)
+    changes = {"data_dir": folder.parent}
+    if settings.database_url:
+        url, dump = settings.database_url.get_secret_value(), tmp_path / "jobs.dump"
+        subprocess.run([program("pg_dump"), "--format", "custom", "--file", dump, url], check=True)
+        subprocess.run([program("psql"), url, "-qc", "CREATE DATABASE restored"], check=True)
+        changes["database_url"] = f"{url.rpartition('/')[0]}/restored"
+        subprocess.run([program("pg_restore"), "--no-owner", "-d", changes["database_url"], dump], check=True)
+    else:
+        sqlite3.connect(settings.store_folder / "jobs.sqlite").backup(sqlite3.connect(folder / "jobs.sqlite"))
+    shutil.move(settings.store_folder / "files", folder)
+    restored = Bench(Settings(**changes, gap_wait_s=0), tmp_path)
+    restored.worker.step()
+    assert [job.state for job in restored.rows()] == ["done"]
+    with pytest.raises((exc.IntegrityError, UnavailableError)):
+        restored.execute(audit.delete())
 
 
 def test_back_off_doubles_up_to_its_bound():

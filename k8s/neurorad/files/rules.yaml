@@ -55,3 +55,31 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The services stop trusting each other in under three weeks.
+
+      - alert: NeuroradImagesRefused
+        expr: |
+          sum by (installation) (increase(neurorad_images_total{job="neurorad", outcome="failed"}[10m])) > 0
+          or max by (installation) (neurorad_job_store_up{job="neurorad"}) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The job store is full or away, so images are refused.
+
+      - alert: NeuroradResultsUndelivered
+        expr: max by (installation) (neurorad_delivery_age_seconds{job="neurorad"}) > 1800
+        labels: {severity: critical}
+        annotations:
+          summary: A result has been owed for over half an hour.
+
+      - alert: NeuroradJobsBehind
+        expr: max by (installation) (neurorad_job_overdue_seconds{job="neurorad"}) > 900
+        labels: {severity: warning}
+        annotations:
+          summary: A job has been due for over 15 minutes.
+
+      - alert: NeuroradJobsParked
+        expr: max by (installation) (neurorad_jobs{job="neurorad", state="parked"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Jobs that need a person: {{ $value }}."

@@ -31,6 +31,7 @@ The first of `ports` is the setting `port`. A port listed here is opened in the 
   {{- $ports := list (dict "name" "grpc" "port" 8100) }}
   {{- if eq $component "gateway" }}
     {{- $ports = list (dict "name" "http" "port" 8000) (dict "name" "grpc" "port" 18000) }}
+    {{- $_ := set $service "dicomPort" (ternary 11112 0 $.Values.pacs.dicom.enabled) }}
   {{- end }}
   {{- $_ := set $service "name" (printf "%s-%s" (include "neurorad.name" $) $component) }}
   {{- $_ := set $service "selector" (include "neurorad.selector" $ | fromYaml | merge (deepCopy $own)) }}
@@ -41,6 +42,11 @@ The first of `ports` is the setting `port`. A port listed here is opened in the 
   {{- $_ := set $all $component $service }}
 {{- end }}
 {{- toYaml $all }}
+{{- end }}
+
+{{/* Not empty if the job store is on a volume. */}}
+{{- define "neurorad.onVolume" -}}
+{{ if and .Values.jobs.enabled (not .Values.jobs.databaseSecret) }}true{{ end }}
 {{- end }}
 
 {{- define "neurorad.tokenSecret" -}}
@@ -103,6 +109,14 @@ model_store: {{ .url | default "/models" | quote }}
 {{- if eq (last .) "gateway" }}
 grpc_port: {{ (index $service.ports 1).port }}
 tokens_file: /etc/neurorad/auth/tokens
+jobs: {{ $root.Values.jobs.enabled }}
+{{- with $root.Values.jobs.storageUrl }}
+storage_url: {{ quote . }}
+{{- end }}
+{{- with $service.dicomPort }}
+dicom_port: {{ . }}
+dicom_allow: {{ toJson $root.Values.pacs.dicom.allow }}
+{{- end }}
 {{- with $root.Values.models.digests }}
 model_digests: {{ toJson . }}
 {{- end }}

@@ -10,6 +10,23 @@
     {{- fail "models.url needs a rule in networkPolicy.egress that lets the pods reach it." }}
   {{- end }}
 {{- end }}
+{{- with .Values.jobs }}
+  {{- $gateway := (include "neurorad.services" $ | fromYaml).gateway }}
+  {{- $pacs := $.Values.pacs }}
+  {{- if and (include "neurorad.onVolume" $) (or $gateway.autoscaling.enabled (gt (int $gateway.replicas) 1)) }}
+    {{- fail "Several gateways cannot share SQLite; set jobs.databaseSecret and jobs.storageUrl, or jobs.enabled to false." }}
+  {{- end }}
+  {{- if ne (empty .databaseSecret) (empty .storageUrl) }}
+    {{- fail "Set jobs.databaseSecret and jobs.storageUrl together." }}
+  {{- end }}
+  {{- if and $pacs.dicom.enabled (not (and .enabled $pacs.dicom.allow)) }}
+    {{- fail "pacs.dicom.enabled needs jobs.enabled, and senders in pacs.dicom.allow." }}
+  {{- end }}
+  {{- $calls := or .databaseSecret (pick $pacs.settings "send_to" "peers" "fhir") }}
+  {{- if and $calls $.Values.networkPolicy.enabled (not $.Values.networkPolicy.egress) }}
+    {{- fail "A PACS, FHIR or a shared job store needs a rule in networkPolicy.egress that lets the gateway reach it." }}
+  {{- end }}
+{{- end }}
 {{- if and .Values.keda.enabled (not .Values.keda.prometheusUrl) }}
   {{- fail "keda.enabled needs keda.prometheusUrl." }}
 {{- end }}

@@ -1,5 +1,16 @@
 {{- range $component, $service := include "neurorad.services" . | fromYaml }}
 {{- $settings := include "neurorad.wiring" (list $ $component) | fromYaml | merge (deepCopy $service.settings) }}
+{{- $pacs := ternary $.Values.pacs dict (eq $component "gateway") }}
+{{- $jobs := ternary $.Values.jobs dict (eq $component "gateway") }}
+{{- $onVolume := and $jobs (include "neurorad.onVolume" $) }}
+{{- if $pacs.settings }}
+  {{- $_ := set .podAnnotations "neurorad/pacs-settings" (toJson $pacs.settings | sha256sum) }}
+{{- end }}
+{{- if $onVolume }}
+  {{- /* During an update two gateways share SQLite, which is safe only on one node. */}}
+  {{- $together := dict "topologyKey" "kubernetes.io/hostname" "labelSelector" (dict "matchLabels" .selector) }}
+  {{- $_ := merge .affinity (dict "podAffinity" (dict "requiredDuringSchedulingIgnoredDuringExecution" (list $together))) }}
+{{- end }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -41,11 +52,19 @@ spec:
             - name: NEURORAD_{{ upper $name }}
               value: {{ ternary $value (toJson $value) (kindIs "string" $value) | quote }}
             {{- end }}
+            {{- if $pacs.settings }}
+            - {name: NEURORAD_CONFIG, value: /etc/neurorad/config/settings.yaml}
+            {{- end }}
+            {{- with $jobs.databaseSecret }}
+            - name: NEURORAD_DATABASE_URL
+              valueFrom:
+                secretKeyRef: {name: {{ . }}, key: url}
+            {{- end }}
             {{- with .env }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
           {{- $envFrom := .envFrom }}
-          {{- with $.Values.models.credentialsSecret }}
+          {{- range compact (list ($jobs.storageSecret | default $.Values.models.credentialsSecret) $pacs.envSecret) }}
           {{- $envFrom = append $envFrom (dict "secretRef" (dict "name" .)) }}
           {{- end }}
           {{- with $envFrom }}
@@ -54,6 +73,9 @@ spec:
           ports:
             {{- range .ports }}
             - {name: {{ .name }}, containerPort: {{ .port }}}
+            {{- end }}
+            {{- with .dicomPort }}
+            - {name: dicom, containerPort: {{ . }}}
             {{- end }}
             - {name: metrics, containerPort: {{ .metricsPort }}}
           {{- /* A stage that hangs in its warm-up is restarted. A gateway waits for the stages however long they take. */}}
@@ -79,6 +101,15 @@ spec:
             {{- if eq $component "gateway" }}
             - {name: auth, mountPath: /etc/neurorad/auth, readOnly: true}
             {{- end }}
+            {{- if $onVolume }}
+            - {name: jobs, mountPath: /var/lib/neurorad}
+            {{- end }}
+            {{- if $pacs.settings }}
+            - {name: config, mountPath: /etc/neurorad/config, readOnly: true}
+            {{- end }}
+            {{- if $pacs.filesSecret }}
+            - {name: pacs, mountPath: /etc/neurorad/pacs, readOnly: true}
+            {{- end }}
             {{- if $.Values.models.existingClaim }}
             - {name: models, mountPath: /models, readOnly: true}
             {{- end }}
@@ -90,6 +121,18 @@ spec:
         {{- if eq $component "gateway" }}
         - name: auth
           secret: {secretName: {{ include "neurorad.tokenSecret" $ }}, defaultMode: 0440}
+        {{- end }}
+        {{- if $onVolume }}
+        - name: jobs
+          persistentVolumeClaim: {claimName: {{ $jobs.volume.existingClaim | default (printf "%s-jobs" (include "neurorad.name" $)) }}}
+        {{- end }}
+        {{- if $pacs.settings }}
+        - name: config
+          configMap: {name: {{ include "neurorad.name" $ }}-pacs}
+        {{- end }}
+        {{- with $pacs.filesSecret }}
+        - name: pacs
+          secret: {secretName: {{ . }}, defaultMode: 0440}
         {{- end }}
         {{- with $.Values.models.existingClaim }}
         - name: models

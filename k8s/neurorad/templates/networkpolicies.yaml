@@ -28,6 +28,15 @@ spec:
               {{- include "neurorad.selector" $ | nindent 14 }}
               app.kubernetes.io/component: test
       {{- end }}
+    {{- with .dicomPort }}
+    - ports:
+        - port: {{ . }}
+      from:
+        {{- range $.Values.pacs.dicom.allow }}
+        {{- $network := splitList "@" . | last }}
+        - ipBlock: {cidr: "{{ $network }}{{ if not (contains "/" $network) }}/{{ ternary 128 32 (contains ":" $network) }}{{ end }}"}
+        {{- end }}
+    {{- end }}
     {{- with $.Values.networkPolicy.monitoringFrom }}
     - ports:
         - port: {{ $service.metricsPort }}

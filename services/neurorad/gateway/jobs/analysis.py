@@ -28,9 +28,9 @@ from neurorad.formats.results.findings import Findings, Replaced
 from neurorad.formats.results.source import Source, read_header
 from neurorad.gateway.access.caller import hashed
 from neurorad.gateway.jobs.outputs import write_revision
-from neurorad.gateway.jobs.records import Content, Subject
+from neurorad.gateway.jobs.records import HIDDEN, Content, Subject
 from neurorad.gateway.jobs.rules import is_eligible
-from neurorad.gateway.jobs.schema import HIDDEN, inputs, jobs
+from neurorad.gateway.jobs.schema import inputs, jobs
 from neurorad.gateway.jobs.store import JobRow, JobStore
 from neurorad.gateway.jobs.subject import subject_of
 from neurorad.gateway.jobs.values import Gathered, gather

@@ -13,8 +13,8 @@ from sqlalchemy import Row, select
 from neurorad.core.errors import NeuroradError, UnknownJobError
 from neurorad.gateway.access.caller import SYSTEM
 from neurorad.gateway.jobs.leases import LeaseLost, Queue, backoff_s
-from neurorad.gateway.jobs.records import Content
-from neurorad.gateway.jobs.schema import State, deliveries, revisions
+from neurorad.gateway.jobs.records import Content, State
+from neurorad.gateway.jobs.schema import deliveries, revisions
 from neurorad.gateway.jobs.store import JobStore
 from neurorad.gateway.pacs.peers import connect
 from neurorad.rpc.logs import begin_request

@@ -14,9 +14,9 @@ from neurorad.core.layout import Layout
 from neurorad.core.study import Clinical
 from neurorad.gateway.access.caller import Caller, hashed
 from neurorad.gateway.jobs.intake import sha256_of
-from neurorad.gateway.jobs.records import Reference
+from neurorad.gateway.jobs.records import Reference, State
 from neurorad.gateway.jobs.rules import Rules
-from neurorad.gateway.jobs.schema import State, deliveries, inputs
+from neurorad.gateway.jobs.schema import deliveries, inputs
 from neurorad.gateway.jobs.store import JobRow, JobStore
 
 Files = Mapping[str, Sequence[Path]]  # by role

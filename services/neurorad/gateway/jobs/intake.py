@@ -16,14 +16,13 @@ from neurorad.formats.dicom.quiet import DAMAGED
 from neurorad.formats.files import refusing
 from neurorad.formats.results.source import text
 from neurorad.gateway.access.caller import Caller, hashed
-from neurorad.gateway.jobs.records import Subject
+from neurorad.gateway.jobs.records import State, Subject
 from neurorad.gateway.jobs.rules import Rules, wants_series
-from neurorad.gateway.jobs.schema import State, inputs, jobs
+from neurorad.gateway.jobs.schema import inputs, jobs
 from neurorad.gateway.jobs.store import JobRow, JobStore
 from neurorad.gateway.jobs.subject import subject_of
 from neurorad.gateway.settings import Rule
 
-_ANY_FLAIR = Rule(name="any")
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 
 
@@ -36,6 +35,7 @@ class Received(NamedTuple):
 class Intake:
     def __init__(self, store: JobStore, rules: Rules) -> None:
         self._store, self._rules = store, rules
+        self._patterns = {None, *(rule.series for rule in store.settings.rules)}  # a pull may have no rule
 
     def receive(self, path: Path, sender: Caller, for_job: JobRow | None = None) -> Received:
         """Add the file to each job that wants it, or only to `for_job`, which has fetched it."""
@@ -45,7 +45,7 @@ class Intake:
         with refusing(DAMAGED), path.open("rb") as stream:
             header, _, span = parse(stream)
             dropped = Received(text(header, "SOPClassUID"), text(header, "SOPInstanceUID"), kept=False)
-            if not (span and any(wants_series(rule, header) for rule in {_ANY_FLAIR, *settings.all_rules})):
+            if not (span and any(wants_series(pattern, header) for pattern in self._patterns)):
                 return dropped
             subject, rules = subject_of(header), self._rules.for_image(header, sender)
         # Were a cut-off image kept, its whole copy would later be ignored as a repeat.
@@ -61,7 +61,7 @@ class Intake:
         return dropped._replace(kept=bool(owners))
 
     def _wants(self, job: JobRow, header: Dataset) -> bool:
-        return wants_series(self._rules.of_job(job.rule, job.origin), header)
+        return wants_series(self._rules.of_job(job.rule, job.origin).series, header)
 
     def _pulling(self, subject: Subject) -> Sequence[JobRow]:
         """Return the jobs that a C-MOVE is filling just now, perhaps from another replica."""

@@ -1,6 +1,7 @@
 """What the job store keeps as JSON, and what the API says about a job. Add fields only with a default."""
 
 from datetime import datetime
+from enum import StrEnum
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -8,6 +9,21 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from neurorad.gateway.settings import ResultKind
 
 Entry = float | str | None  # a clinical value as it was given
+
+
+class State(StrEnum):
+    ARRIVING = "arriving"  # owns a folder, but nothing in it is acknowledged yet
+    PULLING = "pulling"
+    QUEUED = "queued"
+    WAITING = "waiting"  # for a slice, a clinical value or a service
+    REVIEW = "review"
+    DELIVERING = "delivering"
+    DONE = "done"
+    PARKED = "parked"  # needs a person
+    DELETING = "deleting"
+
+
+HIDDEN = (State.ARRIVING, State.DELETING)
 
 
 class Subject(BaseModel):

@@ -1,5 +1,6 @@
 """Which rule an image or a request falls under."""
 
+import re
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from pathlib import Path
@@ -44,7 +45,7 @@ class Rules:
         """Return the first rule for each model that takes this image unasked."""
         found: dict[str, Rule] = {}
         for rule in self._settings.all_rules:
-            if _admits(rule, sender) and wants_series(rule, header) and is_eligible(rule, header):
+            if _admits(rule, sender) and wants_series(rule.series, header) and is_eligible(rule, header):
                 found.setdefault(self.model(rule), rule)
         return list(found.values())
 
@@ -75,15 +76,15 @@ class Rules:
         raise InputError(f"The settings no longer have the rule {name}; restore it, or delete this job.")
 
 
-def wants_series(rule: Rule, header: "Dataset") -> bool:
+def wants_series(pattern: re.Pattern[str] | None, header: "Dataset") -> bool:
     """Only MR images count, and none of our results is one, so those that are routed back start nothing."""
     from neurorad.formats.dicom.headers import MR_IMAGES
     from neurorad.formats.dicom.protocol import read_protocol
 
     if header.get("SOPClassUID") not in MR_IMAGES or "LOCALIZER" in (header.get("ImageType") or ()):
         return False
-    if rule.series:
-        return bool(rule.series.search(str(header.get("SeriesDescription") or "")[:256]))
+    if pattern:
+        return bool(pattern.search(str(header.get("SeriesDescription") or "")[:256]))
     protocol = read_protocol(header)
     return protocol.contrast is Contrast.FLAIR and not protocol.body_part
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import cached_property
@@ -12,14 +12,13 @@ from threading import Event, Thread
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from prometheus_client.core import GaugeMetricFamily
-
 from neurorad.core.bundle import Bundle
 from neurorad.core.errors import BusyError, InputError, NeuroradError, UnavailableError
 from neurorad.core.result import Result
 from neurorad.core.study import Clinical, Study
 from neurorad.gateway.access.caller import Caller
 from neurorad.gateway.core import Gateway
+from neurorad.gateway.jobs.gauges import Gauges
 from neurorad.gateway.jobs.rules import Rules
 
 if TYPE_CHECKING:
@@ -53,7 +52,7 @@ class Jobs:
         self._attempts = metrics.counter("delivery_attempts", "Results sent.", ("destination", "outcome"))
         for labels in product(("dimse", "stow"), ("kept", "dropped", "invalid", "failed")):
             self._images.labels(*labels)
-        metrics.registry.register(self)
+        metrics.registry.register(Gauges(gateway.store, gateway.settings))
 
     def open(self) -> None:
         """Open the store if there is one to open, and the DICOM port, or raise why not."""
@@ -117,18 +116,6 @@ class Jobs:
         """Add to the audit trail something that changed no job, if the store can take it."""
         with suppress(UnavailableError):
             self.gateway.store.open().audit.record(caller, action, detail=detail)
-
-    def collect(self) -> Iterator[GaugeMetricFamily]:
-        if not self.gateway.store.exists():
-            return
-        families = []
-        if store := self.gateway.store.opened:
-            from neurorad.gateway.jobs.gauges import backlog
-
-            with suppress(UnavailableError):
-                families = list(backlog(store))
-        yield GaugeMetricFamily("neurorad_job_store_up", "1 while the database answers.", bool(families))
-        yield from families
 
     @cached_property
     def _intake(self) -> "Intake":

@@ -3,8 +3,6 @@
 Times are seconds since 1970 on the database's clock, so that replicas need not agree on the time.
 """
 
-from enum import StrEnum
-
 from sqlalchemy import (
     JSON,
     BigInteger,
@@ -18,21 +16,6 @@ from sqlalchemy import (
     Text,
     UniqueConstraint,
 )
-
-
-class State(StrEnum):
-    ARRIVING = "arriving"  # owns a folder, but nothing in it is acknowledged yet
-    PULLING = "pulling"
-    QUEUED = "queued"
-    WAITING = "waiting"  # for a slice, a clinical value or a service
-    REVIEW = "review"
-    DELIVERING = "delivering"
-    DONE = "done"
-    PARKED = "parked"  # needs a person
-    DELETING = "deleting"
-
-
-HIDDEN = (State.ARRIVING, State.DELETING)
 
 metadata = MetaData(
     naming_convention={

@@ -15,7 +15,8 @@ from neurorad.gateway.access.credentials import Credentials
 from neurorad.gateway.jobs.audit import Audit
 from neurorad.gateway.jobs.blobs import Blobs, Bucket, Folder
 from neurorad.gateway.jobs.database import Database
-from neurorad.gateway.jobs.schema import State, deliveries, jobs, revisions
+from neurorad.gateway.jobs.records import State
+from neurorad.gateway.jobs.schema import deliveries, jobs, revisions
 from neurorad.settings import Settings
 
 JobRow = Row[Any]

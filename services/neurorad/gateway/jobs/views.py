@@ -9,8 +9,8 @@ from sqlalchemy import func, or_, select
 
 from neurorad.core.errors import UnknownJobError
 from neurorad.gateway.access.caller import Caller, Scope
-from neurorad.gateway.jobs.records import Job, JobList, JobSummary, Revision
-from neurorad.gateway.jobs.schema import HIDDEN, deliveries, jobs, revisions
+from neurorad.gateway.jobs.records import HIDDEN, Job, JobList, JobSummary, Revision
+from neurorad.gateway.jobs.schema import deliveries, jobs, revisions
 from neurorad.gateway.jobs.store import JobRow, JobStore
 
 ARCHIVE, VIEW = "results.zip", "view.gz"

@@ -12,9 +12,10 @@ from neurorad.gateway.access.caller import SYSTEM, Caller
 from neurorad.gateway.jobs.analysis import Analysis, Incomplete, Outcome, Parked, Predict
 from neurorad.gateway.jobs.intake import Intake, about
 from neurorad.gateway.jobs.leases import LeaseLost, Queue, backoff_s
+from neurorad.gateway.jobs.records import HIDDEN, State
 from neurorad.gateway.jobs.rules import Rules
 from neurorad.gateway.jobs.runtime import StageFailed
-from neurorad.gateway.jobs.schema import HIDDEN, State, jobs, revisions
+from neurorad.gateway.jobs.schema import jobs, revisions
 from neurorad.gateway.jobs.store import JobRow, JobStore
 from neurorad.gateway.pacs.peers import connect
 from neurorad.gateway.settings import Rule
