@@ -7,6 +7,7 @@ import time
 from datetime import datetime
 from pathlib import Path
 from statistics import median
+from unittest.mock import patch
 
 import psutil
 
@@ -41,13 +42,9 @@ def main(data):
         ):
             latency(site, flair, folder)
         # The quiet period outlasts this, so that nothing is analysed meanwhile.
-        with (
-            Orthanc(folder / "other", free_port(), free_port()) as orthanc,
-            running(
-                Settings(dicom_port=0, data_dir=folder / "intake", quiet_s=3600, log_level="warning")
-            ) as own,
-        ):
-            intake(own.dicom_port, orthanc.dicom_port, flair, folder)
+        settings = Settings(dicom_port=0, data_dir=folder / "intake", quiet_s=3600, log_level="warning")
+        with running(settings) as own:
+            intake(own.dicom_port, flair, folder)
 
 
 def send(port, folder, nodelay=True):
@@ -57,7 +54,7 @@ def send(port, folder, nodelay=True):
 
 
 def one_flair(site, flair, folder):
-    """Return the seconds to send a FLAIR, and those from its last image to the last result's receipt."""
+    """Return the seconds to send a FLAIR, from then to the last result's receipt, and two parts of that."""
     slices = study(flair)
     save(slices, source := folder / slices[0].PatientID)
     began = time.time()
@@ -65,7 +62,12 @@ def one_flair(site, flair, folder):
     sent = time.time()
     (revision,) = site.wait(slices)["revisions"]
     assert revision["status"] == "ok"
-    return sent - began, datetime.fromisoformat(revision["deliveries"][0]["delivered_at"]).timestamp() - sent
+    stored, delivered = (
+        datetime.fromisoformat(stamp).timestamp()
+        for stamp in (revision["created_at"], revision["deliveries"][0]["delivered_at"])
+    )
+    stages_s = sum(revision["result"]["timings_ms"].values()) / 1000
+    return sent - began, delivered - sent - QUIET_S, stages_s, delivered - stored
 
 
 def latency(site, flair, folder):
@@ -85,7 +87,7 @@ def latency(site, flair, folder):
         wait_for(lambda: dropped() >= 100, interval_s=0.5)
         while len(beside) < REPEATS and (times := one_flair(site, flair, folder)) and sender.poll() is None:
             beside.append(times)
-        for mark in (5_000, 10_000, LARGE):
+        for mark in (LARGE // 3, 2 * LARGE // 3, LARGE):
             wait_for(lambda mark=mark: dropped() >= mark, 600, interval_s=0.5)
             memory[f"After {dropped():,} images"] = gateway.memory_info().rss
     assert sender.returncode == 0
@@ -96,20 +98,11 @@ def latency(site, flair, folder):
         ("Alone", alone),
         (f"While {LARGE:,} images arrive", beside),
     ):
-        sending, beyond = [one for one, _ in times], [one - QUIET_S for _, one in times]
-        rows.append(
-            [name, len(times), *(f"{one:.2f}" for one in (median(sending), median(beyond), max(beyond)))]
-        )
-    size = flair.geometry.size_text
+        seconds = (*map(median, zip(*times, strict=True)), max(one[1] for one in times))
+        rows.append([name, len(times), *(f"{one:.2f}" for one in seconds)])
+    columns = ["Sending", "Last image to delivered, less the quiet period", "of which the stages"]
     print_table(
-        [
-            f"FLAIR of {size}",
-            "Studies",
-            "Sending, s",
-            "Last image to delivered, less the quiet period, s",
-            "Slowest, s",
-        ],
-        rows,
+        [f"FLAIR of {flair.geometry.size_text}, s", "Studies", *columns, "and delivery", "Slowest"], rows
     )
     print_table(
         ["The gateway's memory", "MiB"],
@@ -117,20 +110,24 @@ def latency(site, flair, folder):
     )
 
 
-def intake(ours, theirs, flair, folder):
+def intake(ours, flair, folder):
     rows = []
+    assert send(ours, save(study(flair), folder / "warm")[0].parent).wait() == 0
     for name, tags, nodelay, studies in (
         ("FLAIR, kept", {}, True, 25),
-        ("FLAIR, kept; the sender leaves Nagle's algorithm on", {}, False, 10),
         ("Series that no rule wants (Orthanc keeps them)", BOLD, True, 25),
+        ("FLAIR, kept; DCMTK and Orthanc as installed, without TCP_NODELAY", {}, False, 10),
     ):
         slices = [one for _ in range(studies) for one in study(flair, **tags)]
         save(slices, source := folder / f"intake-{len(rows)}")
-        assert send(ours, save(study(flair), folder / f"warm-{len(rows)}")[0]).wait() == 0
-        rates = []
-        for port in (ours, theirs):
-            began = time.perf_counter()
-            assert send(port, source, nodelay).wait() == 0
-            rates.append(len(slices) / (time.perf_counter() - began))
+        rates, variables = [], {"TCP_NODELAY": str(int(nodelay))}
+        with (
+            patch.dict(os.environ, variables),
+            Orthanc(source.with_suffix(".db"), free_port(), free_port()) as peer,
+        ):
+            for port in (ours, peer.dicom_port):
+                began = time.perf_counter()
+                assert send(port, source, nodelay).wait() == 0
+                rates.append(len(slices) / (time.perf_counter() - began))
         rows.append([name, *rates])
     print_table(["Intake over one association, images a second", "neurorad", "Orthanc"], rows)

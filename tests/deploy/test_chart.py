@@ -150,7 +150,7 @@ def test_segmentation_alone_goes_to_gpu_nodes_and_needs_no_spare_gpu_to_update()
 
 
 def test_production_values_share_a_store_and_let_only_the_pacs_reach_the_dicom_port(tmp_path):
-    values = VALUES["values-gpu.yaml"] | VALUES["values-production.yaml"]
+    values = VALUES["values-production.yaml"]
     objects = {
         (item["kind"], item["metadata"]["name"]): item for item in yaml.safe_load_all(rendered(values))
     }

@@ -49,7 +49,9 @@ def outline_columns(page):
         const {width, height} = document.querySelector("canvas");
         const {data} = document.querySelector("canvas").getContext("2d").getImageData(0, 0, width, height);
         const found = new Set();
-        for (let at = 0; at < data.length; at += 4) if (data[at] - data[at + 2] > 100) found.add(at / 4 % width / width);
+        for (let at = 0; at < data.length; at += 4) {
+            if (data[at] - data[at + 2] > 100) found.add(at / 4 % width / width);
+        }
         return [...found];
     }""")
 

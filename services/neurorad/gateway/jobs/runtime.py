@@ -6,6 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import cached_property
+from importlib import import_module
 from itertools import product
 from pathlib import Path
 from threading import Event, Thread
@@ -62,6 +63,7 @@ class Jobs:
             from neurorad.gateway.pacs.listener import Listener
 
             self._listener = Listener(self._settings, self)
+            import_module("neurorad.gateway.jobs.worker")  # or the first sender would wait for it
 
     def start(self) -> int | None:
         """Begin to work, and return the DICOM port."""
