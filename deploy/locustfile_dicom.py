@@ -44,7 +44,7 @@ class Scanner(User):
 
     def on_start(self) -> None:
         self._options: Any = self.environment.parsed_options
-        self._images = [dcmread(path) for path in list_files(self._options.scan)]
+        self._images: list[Dataset] = [dcmread(path) for path in list_files(self._options.scan)]
         token = os.environ.get("NEURORAD_TOKEN")
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         self._http = httpx.Client(base_url=str(self.host), headers=headers, timeout=60)

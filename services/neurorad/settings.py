@@ -99,7 +99,7 @@ class Settings(BaseSettings, JobSettings):
             variables = EnvSettingsSource(cls)()
         except SettingsError:
             raise InputError("NEURORAD_PEERS, NEURORAD_RULES and NEURORAD_FHIR must hold JSON.") from None
-        values = _merged(_read_yaml(config) if config else {}, variables) | given
+        values: dict[str, Any] = _merged(_read_yaml(config) if config else {}, variables) | given
         try:
             return cls(**values)
         except ValidationError as error:

@@ -12,6 +12,7 @@ import tempfile
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+import botocore.session
 import httpx
 import psutil
 import pydicom
@@ -176,24 +177,24 @@ def s3(folder, host="127.0.0.1"):
     command = [program("weed"), "server", "-s3", f"-dir={folder}", f"-s3.config={folder / 's3.json'}"]
     command += [f"-ip={host}", "-master.volumeSizeLimitMB=512", "-volume.max=40", "-master.telemetry=false"]
     command += [f"-{name}.port={port}" for name, port in ports.items()]
-    url = f"http://{host}:{ports['s3']}"
+    variables = {"AWS_ENDPOINT_URL": f"http://{host}:{ports['s3']}"}
+    variables |= {"AWS_ACCESS_KEY_ID": keys["accessKey"], "AWS_SECRET_ACCESS_KEY": keys["secretKey"]}
+    client = s3_client(variables)
 
     def ready():
-        from s3fs import S3FileSystem
-
         with suppress(Exception):
-            files = S3FileSystem(key=keys["accessKey"], secret=keys["secretKey"], endpoint_url=url)
-            files.makedirs("jobs", exist_ok=True)
-            files.pipe_file("jobs/ready", b"yes")
-            files.rm_file("jobs/ready")
-            return True
+            client.create_bucket(Bucket="jobs")
+        with suppress(Exception):
+            return client.put_object(Bucket="jobs", Key="ready", Body=b"yes")
 
     with Daemon(command, folder / "log", lambda: listening(ports["s3"], host) and ready(), cwd=folder):
-        yield {
-            "AWS_ENDPOINT_URL": url,
-            "AWS_ACCESS_KEY_ID": keys["accessKey"],
-            "AWS_SECRET_ACCESS_KEY": keys["secretKey"],
-        }
+        yield variables
+
+
+def s3_client(variables):
+    """Not s3fs, whose one thread would stay on the network where it was first used."""
+    options = {name.lower().replace("aws_endpoint", "endpoint"): value for name, value in variables.items()}
+    return botocore.session.get_session().create_client("s3", **options)
 
 
 def encoded(dataset):

@@ -12,6 +12,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from functools import partial
 from itertools import cycle
 
 import httpx
@@ -19,12 +20,11 @@ import numpy as np
 import pytest
 from pydicom import uid
 from pynetdicom import AE
-from s3fs import S3FileSystem
 
 from neurorad.core.volume import Volume
 from neurorad.gateway.pacs.network import HANDLERS
 from neurorad.settings import STAGES
-from tests.pacs.servers import Daemon, Orthanc, free_port, postgres, s3
+from tests.pacs.servers import Daemon, Orthanc, free_port, postgres, s3, s3_client
 from tests.pacs.site import variant_model
 from tests.pacs.studies import figures, lesion_points, of_revision, only, same_study, study
 from tests.stack import wait_for
@@ -169,15 +169,10 @@ def test_every_acknowledged_study_ends_with_one_set_of_results_a_revision(store,
             check(job, slices, pacs.results(slices[0].StudyInstanceUID), on_the_right=number % 2 == 0)
             revisions += len(job["revisions"])
         if database:  # while a real bucket is at hand
-            bucket = S3FileSystem(
-                key=variables["AWS_ACCESS_KEY_ID"],
-                secret=variables["AWS_SECRET_ACCESS_KEY"],
-                endpoint_url=variables["AWS_ENDPOINT_URL"],
-                use_listings_cache=False,
-            )
-            assert bucket.find(f"jobs/site/{job['id']}")
+            files = partial(s3_client(variables).list_objects_v2, Bucket="jobs", Prefix=f"site/{job['id']}/")
+            assert files().get("Contents")
             httpx.delete(f"http://127.0.0.1:{survivor.port}/v1/jobs/{job['id']}").raise_for_status()
-            wait_for(lambda: not bucket.find(f"jobs/site/{job['id']}"), 60, interval_s=0.2)
+            wait_for(lambda: not files().get("Contents"), 60, interval_s=0.2)
     assert failed_deliveries(logs)
     assert not any("unexpected failure" in log.read_text() for log in logs)
     print(f"\n{store}: {STUDIES} studies, {revisions} revisions, kills {dict(done)}")
