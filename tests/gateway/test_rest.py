@@ -43,7 +43,8 @@ def test_the_answer_holds_the_mask_and_what_openapi_says(http, flair_file):
     np.testing.assert_allclose(mask.affine, nib.load(flair_file).affine, atol=1e-4)
 
     description = http.get("/openapi.json").json()
-    assert set(description["paths"]) == {"/v1/predict", "/v1/models"}
+    assert {"/v1/predict", "/v1/models"} <= set(description["paths"])
+    assert all(path.startswith(("/v1/", "/dicomweb/")) for path in description["paths"])
     schemas = description["components"]["schemas"]
     assert list(answer) == list(schemas["Prediction"]["properties"])
     assert list(answer["lesion"]) == list(schemas["Lesion"]["properties"])
@@ -99,7 +100,7 @@ def test_the_token_and_a_declared_size_are_checked_before_the_body_is_read(stack
 @pytest.mark.parametrize("authorization", ["", TOKEN, f"Basic {TOKEN}", f"Bearer {TOKEN}x", "Bearer"])
 def test_every_route_but_probes_and_metrics_needs_a_token(http, authorization):
     http.headers["authorization"] = authorization
-    for path in ("/v1/models", "/v1/predict", "/openapi.json", "/", "/schema.json", "/livez/x"):
+    for path in ("/v1/models", "/v1/predict", "/openapi.json", "/schema.json", "/livez/x"):
         response = http.get(path)
         problem(response, 401, "invalid_token")
         assert response.headers["www-authenticate"] == "Bearer"
@@ -107,8 +108,8 @@ def test_every_route_but_probes_and_metrics_needs_a_token(http, authorization):
 
 
 def test_no_page_of_bentoml_or_fastapi_is_served(http):
+    assert "<title>neurorad review</title>" in http.get("/").text
     for path in (
-        "/",
         "/docs",
         "/redoc",
         "/docs.json",

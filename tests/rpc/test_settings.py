@@ -64,5 +64,6 @@ def test_a_bad_setting_is_named_without_its_value(config, text, cause):
 
 
 def test_every_setting_is_documented():
-    page = (Path(__file__).parents[2] / "docs/serving.md").read_text()
+    docs = Path(__file__).parents[2] / "docs"
+    page = "".join((docs / f"{name}.md").read_text() for name in ("serving", "pacs", "jobs", "access"))
     assert [name for name in Settings.model_fields if f"`{name}`" not in page] == []

@@ -119,7 +119,8 @@ def test_every_error_class_has_its_own_status_and_comes_back_as_itself():
     ]
     described = [status.describe(kind("Why.")) for kind in classes]
     assert [type(status.restore(failure.code, sentence)) for failure, sentence in described] == classes
-    assert len({failure.grpc for failure, _ in described}) == len(classes)
+    over_grpc = [failure.grpc for failure, _ in described if failure.error is not errors.UnknownJobError]
+    assert len(set(over_grpc)) == len(over_grpc)  # jobs are only in the REST API
 
 
 def remotely(stack, call, timeout_s=60):

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
-from neurorad.cli.output import print_fields
 from neurorad.cli.serve import Config, DataDir
 from neurorad.core.errors import InputError
 from neurorad.gateway.access.caller import Caller, Scope
@@ -36,6 +35,8 @@ def _add(
 
 def _list(data_dir: DataDir = None, config: Config = None) -> None:
     """Show each token's name and scopes."""
+    from neurorad.cli.output import print_fields
+
     rows = []
     for token in _store(data_dir, config).credentials.tokens():
         state, at = ("revoked", token.revoked_at) if token.revoked_at else ("added", token.created_at)
