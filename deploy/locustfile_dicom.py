@@ -47,6 +47,7 @@ class Scanner(User):
         self._images: list[Dataset] = [dcmread(path) for path in list_files(self._options.scan)]
         token = os.environ.get("NEURORAD_TOKEN")
         headers = {"Authorization": f"Bearer {token}"} if token else {}
+        headers["Connection"] = "close"  # a busy server may drop an idle one just as it is reused
         self._http = httpx.Client(base_url=str(self.host), headers=headers, timeout=60)
         self._studies, self._due = Group(), time.monotonic()
         self._volumes_ml: dict[str, float] = {}  # each model's first answer

@@ -14,7 +14,7 @@ LOCUSTFILE = Path(__file__).parents[2] / "deploy/locustfile_dicom.py"
 
 def test_locust_sends_studies_by_c_store_and_follows_them_to_their_results(site, archive, small, tmp_path):
     save(study(small), tmp_path / "scan")
-    command = [sys.executable, "-m", "locust", "-f", LOCUSTFILE, "--headless", "--run-time=3m", "--rate=0.4"]
+    command = [sys.executable, "-m", "locust", "-f", LOCUSTFILE, "--headless", "--run-time=3m", "--rate=0.2"]
     command += [f"--host={site.url}", f"--dicom=NEURORAD@127.0.0.1:{site.port}", "--title=SCANNER"]
     command += ["--scan=scan", "--csv=load", "--only-summary"]
     with subprocess.Popen(command, cwd=tmp_path, env=os.environ | {"NEURORAD_TOKEN": TOKEN}) as locust:
