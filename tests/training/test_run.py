@@ -8,10 +8,13 @@ import shutil
 import nibabel as nib
 import numpy as np
 import pytest
+import torch
 
 import neurorad
 from neurorad.training.recipe import Recipe, load_recipe
 from neurorad.training.run import train
+
+torch.set_num_threads(1)  # the same sums in every run, and no spinning on a busy machine
 
 ABOUT = dict.fromkeys(("description", "population", "data", "licence"), "Synthetic <b>balls</b>.") | {
     "name": "toy"

@@ -34,6 +34,7 @@ class Table:
 def fit_classifier(training: Table, validation: Table, recipe: ClassifierRecipe, seed: int) -> GatedFusion:
     """Return the network at its lowest validation loss. Imputation and scaling see `training` alone."""
     torch.manual_seed(seed)
+    torch.set_num_threads(1)  # on a network this small, threads only wait for each other
     network = GatedFusion(training.inputs, training.sizes)
     scores, held_out = (
         network.standardise(torch.from_numpy(table.inputs)) for table in (training, validation)
