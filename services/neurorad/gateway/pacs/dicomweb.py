@@ -1,6 +1,6 @@
 """Calling a PACS by DICOMweb: STOW-RS, QIDO-RS and WADO-RS."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -26,8 +26,21 @@ class WebPacs:
             client.search_for_studies(search_filters={"StudyInstanceUID": "2.25.0"}, limit=1)
 
     def send(self, objects: Iterable[Dataset]) -> None:
-        with self._client() as client:
-            if (datasets := list(objects)) and client.store_instances(datasets).get("FailedSOPSequence"):
+        if not (datasets := list(objects)):
+            return
+        statuses = []
+
+        def note(response: Response, **_: object) -> None:
+            statuses.append(response.status_code)
+            # The library reads no answer whose type has a parameter, such as a charset.
+            response.headers["content-type"] = response.headers.get("content-type", "").partition(";")[0]
+
+        with self._client(note) as client:
+            answer = client.store_instances(datasets)
+            taken = {one.get("ReferencedSOPInstanceUID") for one in answer.get("ReferencedSOPSequence") or ()}
+            # 202 means that something went wrong, if only a warning (PS3.18 10.5.3.1).
+            in_doubt = 202 in statuses and not taken >= {one.SOPInstanceUID for one in datasets}
+            if in_doubt or answer.get("FailedSOPSequence") or answer.get("OtherFailuresSequence"):
                 raise UnavailableError("The PACS refused some of the objects.")
 
     def find(self, accession_number: str | None, study_uid: str | None) -> str:
@@ -44,13 +57,13 @@ class WebPacs:
                         keep(Path(file.name))
 
     @contextmanager
-    def _client(self) -> Iterator[DICOMwebClient]:
+    def _client(self, *hooks: Callable[..., None]) -> Iterator[DICOMwebClient]:
         peer = self._peer
         with Session() as session:
             session.trust_env = False  # a proxy from the environment may lie outside the site
             session.verify = str(peer.ca) if peer.ca else True
             session.auth, session.max_redirects = peer.basic, 0
-            session.hooks["response"].append(_require_whole_answer)
+            session.hooks["response"].extend((_require_whole_answer, *hooks))
             client = DICOMwebClient(peer.address, session, headers=peer.headers, timeout=peer.timeout_s)
             client.set_http_retry_params(retry=False)
             try:
