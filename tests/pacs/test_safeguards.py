@@ -10,10 +10,14 @@ import pytest
 from pydicom import dcmread
 
 from neurorad.core.errors import UnavailableError
+from neurorad.gateway.jobs.records import Reference
+from neurorad.gateway.jobs.schema import inputs
 from neurorad.gateway.pacs.dicomweb import WebPacs
 from neurorad.gateway.settings import Peer
+from neurorad.settings import Settings
 from tests.pacs.servers import encoded
 from tests.pacs.studies import study
+from tests.pacs.test_store import SENDER, Bench
 
 
 @pytest.mark.parametrize(
@@ -46,3 +50,29 @@ def test_a_stow_answer_must_leave_no_object_in_doubt(small, status, listed, fail
         Thread(target=server.handle_request, daemon=True).start()
         with nullcontext() if delivered else pytest.raises(UnavailableError, match="refused some"):
             WebPacs(Peer(address=f"http://127.0.0.1:{server.server_port}")).send(objects)
+
+
+PACS, OTHER = "PACS@127.0.0.1:1", "OTHER@127.0.0.1:2"  # never called, since no courier runs
+
+
+def bench_of(folder, **settings):
+    return Bench(Settings(data_dir=folder, quiet_s=0, gap_wait_s=0, min_free_bytes=0, **settings), folder)
+
+
+def offer(bench, content, sender=SENDER, **options):
+    (path := bench.folder / "offered").write_bytes(content)
+    return bench.intake.receive(path, sender, **options)
+
+
+def test_an_image_that_is_pushed_during_a_move_goes_by_the_rules(small, tmp_path):
+    bench = bench_of(tmp_path, dicom_port=0, peers={"pacs": {"address": PACS, "retrieve": "move"}})
+    pushed, moved, *_ = study(small)
+    bench.desk.pull(Reference(study_uid=pushed.StudyInstanceUID), "", "", SENDER)
+    bench.worker.queue.claim(study_uid=str(pushed.StudyInstanceUID))
+    offer(bench, encoded(pushed))
+    offer(bench, encoded(moved), moved=True)
+    origins = {job.id: job.origin for job in bench.rows()}
+    assert {row.name: origins[row.job_id] for row in bench.rows(inputs)} == {
+        pushed.SOPInstanceUID: "push",
+        moved.SOPInstanceUID: "pull",
+    }

@@ -37,8 +37,13 @@ class Intake:
         self._store, self._rules = store, rules
         self._patterns = {None, *(rule.series for rule in store.settings.rules)}  # a pull may have no rule
 
-    def receive(self, path: Path, sender: Caller, for_job: JobRow | None = None) -> Received:
-        """Add the file to each job that wants it, or only to `for_job`, which has fetched it."""
+    def receive(
+        self, path: Path, sender: Caller, for_job: JobRow | None = None, moved: bool = False
+    ) -> Received:
+        """Add the file to each job that wants it.
+
+        One that `for_job` has fetched, or that our own C-MOVE has `moved`, goes only to the job that asked.
+        """
         settings, size = self._store.settings, path.stat().st_size
         if size > settings.max_upload_bytes:
             raise LimitError(f"The object is larger than the limit of {settings.max_upload_bytes:,} bytes.")
@@ -52,7 +57,7 @@ class Intake:
         if not (subject.study_uid and dropped.sop_uid) or (span[1] != _UNDEFINED_LENGTH and sum(span) > size):
             raise InputError(DAMAGED)
 
-        askers = [for_job] if for_job else self._pulling(subject)
+        askers = [for_job] if for_job else self._pulling(subject) if moved else ()
         owners = [job for job in askers if self._wants(job, header)]
         if not askers:
             owners = [self._job_for(rule, subject, sender) for rule in rules]
@@ -66,8 +71,6 @@ class Intake:
     def _pulling(self, subject: Subject) -> Sequence[JobRow]:
         """Return the jobs that a C-MOVE is filling just now, perhaps from another replica."""
         database = self._store.database
-        if not any(peer.retrieve == "move" for peer in self._store.settings.peers.values()):
-            return ()
         with database.reading() as connection:
             query = select(jobs).where(jobs.c.study_uid == subject.study_uid, jobs.c.state == State.PULLING)
             return connection.execute(query.where(jobs.c.lease_until > database.now)).all()

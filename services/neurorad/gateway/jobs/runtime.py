@@ -102,10 +102,10 @@ class Jobs:
 
         return Views(self.gateway.store.open())
 
-    def receive(self, path: Path, sender: Caller, protocol: str) -> "Received":
+    def receive(self, path: Path, sender: Caller, protocol: str, moved: bool = False) -> "Received":
         outcome = "failed"
         try:
-            received = self._intake.receive(path, sender)
+            received = self._intake.receive(path, sender, moved=moved)
             outcome = "kept" if received.kept else "dropped"
             return received
         except InputError:

@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 from pydicom.dataset import Dataset
 from pynetdicom import _config, evt
 from pynetdicom.association import Association
+from pynetdicom.dimse_primitives import C_STORE
 from pynetdicom.events import Event, EventHandlerType
 from pynetdicom.pdu_primitives import A_ASSOCIATE
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
@@ -113,9 +114,10 @@ class Listener:
                 context.transfer_syntax = [readable[0]]
 
     def _store(self, event: Event) -> Dataset:
-        answer = Dataset()
+        answer, originator = Dataset(), cast(C_STORE, event.request).MoveOriginatorApplicationEntityTitle
+        moved = (originator or "").strip() == event.assoc.ae.ae_title
         try:
-            received = self._jobs.receive(event.dataset_path, _sender(event), "dimse")
+            received = self._jobs.receive(event.dataset_path, _sender(event), "dimse", moved)
         except Exception as error:
             if not isinstance(error, NeuroradError):
                 log.exception("unexpected failure")
