@@ -7,9 +7,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from threading import Thread
 
 import pytest
-from pydicom import dcmread
+from pydicom import dcmread, uid
 
-from neurorad.core.errors import UnavailableError
+from neurorad.core.errors import InputError, UnavailableError
 from neurorad.gateway.jobs.records import Reference
 from neurorad.gateway.jobs.schema import inputs
 from neurorad.gateway.pacs.dicomweb import WebPacs
@@ -76,3 +76,16 @@ def test_an_image_that_is_pushed_during_a_move_goes_by_the_rules(small, tmp_path
         pushed.SOPInstanceUID: "push",
         moved.SOPInstanceUID: "pull",
     }
+
+
+def test_a_cut_off_image_is_refused_and_its_whole_copy_kept(small, tmp_path):
+    bench, plain, packed = bench_of(tmp_path), encoded(study(small)[0]), io.BytesIO()
+    dataset = dcmread(io.BytesIO(plain))
+    dataset.compress(uid.RLELossless, generate_instance_uid=False)
+    dataset.save_as(packed)
+    whole = packed.getvalue()
+    for cut in (whole[:-600], whole[:-8], whole[:-2], plain[: plain.index(b"\xe0\x7f\x10\0")]):
+        with pytest.raises(InputError):
+            offer(bench, cut)
+    offer(bench, whole)
+    assert [row.size for row in bench.rows(inputs)] == [len(whole)]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from io import SEEK_END, FileIO
+from io import SEEK_CUR, SEEK_END, FileIO
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ _PIXEL_DATA = 0x7FE00010
 _FLOAT_PIXEL_DATA = (0x7FE00008, 0x7FE00009)
 _TRAILING_GROUPS = (0x7FE1, 0xFFFA, 0xFFFC)  # vendors' raw data, signatures and padding
 _UNDEFINED_LENGTH = 0xFFFFFFFF
+_ITEM, _DELIMITER = b"\xfe\xff\x00\xe0", b"\xfe\xff\xdd\xe0"
 _MAX_ELEMENT_BYTES = 2**28
 
 
@@ -51,6 +52,17 @@ def parse(stream: IO[bytes]) -> Parsed:
     if stop.tag in _FLOAT_PIXEL_DATA or stop.tag >> 16 in _TRAILING_GROUPS:
         return Parsed(header, syntax, None)
     raise InputError(DAMAGED)  # a wrong length has led the parser astray
+
+
+def holds_all_pixels(stream: IO[bytes], span: tuple[int, int]) -> bool:
+    """Compressed pixels state no length, so their items are followed to the delimiter (PS3.5 A.4)."""
+    offset, length = span
+    if length != _UNDEFINED_LENGTH:
+        return offset + length <= stream.seek(0, SEEK_END)
+    stream.seek(offset)
+    while (item := stream.read(8)).startswith(_ITEM):
+        stream.seek(int.from_bytes(item[4:], "little"), SEEK_CUR)
+    return item.startswith(_DELIMITER) and len(item) == 8
 
 
 class _Stop(NamedTuple):

@@ -11,7 +11,7 @@ from pydicom.dataset import Dataset
 from sqlalchemy import exc, select
 
 from neurorad.core.errors import InputError, LimitError, UnavailableError, UnknownJobError
-from neurorad.formats.dicom.parse import parse
+from neurorad.formats.dicom.parse import holds_all_pixels, parse
 from neurorad.formats.dicom.quiet import DAMAGED
 from neurorad.formats.files import refusing
 from neurorad.formats.results.source import text
@@ -22,8 +22,6 @@ from neurorad.gateway.jobs.schema import inputs, jobs
 from neurorad.gateway.jobs.store import JobRow, JobStore
 from neurorad.gateway.jobs.subject import subject_of
 from neurorad.gateway.settings import Rule
-
-_UNDEFINED_LENGTH = 0xFFFFFFFF
 
 
 class Received(NamedTuple):
@@ -50,11 +48,12 @@ class Intake:
         with refusing(DAMAGED), path.open("rb") as stream:
             header, _, span = parse(stream)
             dropped = Received(text(header, "SOPClassUID"), text(header, "SOPInstanceUID"), kept=False)
-            if not (span and any(wants_series(pattern, header) for pattern in self._patterns)):
+            if not any(wants_series(pattern, header) for pattern in self._patterns):
                 return dropped
+            whole = span is not None and holds_all_pixels(stream, span)
             subject, rules = subject_of(header), self._rules.for_image(header, sender)
         # Were a cut-off image kept, its whole copy would later be ignored as a repeat.
-        if not (subject.study_uid and dropped.sop_uid) or (span[1] != _UNDEFINED_LENGTH and sum(span) > size):
+        if not (whole and subject.study_uid and dropped.sop_uid):
             raise InputError(DAMAGED)
 
         askers = [for_job] if for_job else self._pulling(subject) if moved else ()
