@@ -9,7 +9,8 @@ from threading import Thread
 import pytest
 from pydicom import dcmread, uid
 
-from neurorad.core.errors import InputError, UnavailableError
+from neurorad.core.errors import InputError, ScopeError, UnavailableError
+from neurorad.gateway.access.caller import Caller, Scope
 from neurorad.gateway.jobs.records import Reference
 from neurorad.gateway.jobs.schema import inputs
 from neurorad.gateway.pacs.dicomweb import WebPacs
@@ -89,3 +90,22 @@ def test_a_cut_off_image_is_refused_and_its_whole_copy_kept(small, tmp_path):
             offer(bench, cut)
     offer(bench, whole)
     assert [row.size for row in bench.rows(inputs)] == [len(whole)]
+
+
+@pytest.mark.parametrize("rule", ["", "only"])
+@pytest.mark.parametrize(
+    ("senders", "scope", "allowed"),
+    [
+        (["PACS"], Scope.ADMIN, False),
+        ([], Scope.SUBMIT, False),
+        ([], Scope.READ, True),
+        (["bot"], Scope.SUBMIT, True),
+    ],
+)
+def test_a_pull_needs_a_rule_that_names_the_token_or_the_scope_read(tmp_path, rule, senders, scope, allowed):
+    bench = bench_of(tmp_path, send_to=[PACS], rules=[{"name": "only", "senders": senders}])
+    with nullcontext() if allowed else pytest.raises(ScopeError):
+        bench.desk.pull(
+            Reference(accession_number="A1"), rule, "", Caller("bot", scopes=(Scope.SUBMIT, scope))
+        )
+    assert len(bench.rows()) == allowed

@@ -85,7 +85,7 @@ class Desk:
             if latest is None or latest.number != number or job.examined != job.version:
                 raise ConflictError("The study has changed since that revision; look at the latest one.")
             if latest.released_at is None:
-                destinations = store.settings.destinations(self._rules.of_job(job.rule, job.origin))
+                destinations = store.settings.destinations(self._rules.of_job(job.rule))
                 store.release(connection, job, number, destinations, caller)
                 store.settle(connection, job)
 
@@ -93,7 +93,7 @@ class Desk:
         """Look at the study again, and resend its latest released revision to the rule's destinations."""
         store = self._store
         with self._changing(job_id) as (connection, job):
-            destinations = store.settings.destinations(self._rules.of_job(job.rule, job.origin))
+            destinations = store.settings.destinations(self._rules.of_job(job.rule))
             own, owed = deliveries.c.job_id == job.id, deliveries.c.delivered_at.is_(None)
             if sent := store.latest(connection, job, released=True):
                 wanted = deliveries.c.destination.in_(destinations)

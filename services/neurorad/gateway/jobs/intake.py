@@ -33,7 +33,7 @@ class Received(NamedTuple):
 class Intake:
     def __init__(self, store: JobStore, rules: Rules) -> None:
         self._store, self._rules = store, rules
-        self._patterns = {None, *(rule.series for rule in store.settings.rules)}  # a pull may have no rule
+        self._patterns = {rule.series for rule in store.settings.all_rules}
 
     def receive(
         self, path: Path, sender: Caller, for_job: JobRow | None = None, moved: bool = False
@@ -65,7 +65,7 @@ class Intake:
         return dropped._replace(kept=bool(owners))
 
     def _wants(self, job: JobRow, header: Dataset) -> bool:
-        return wants_series(self._rules.of_job(job.rule, job.origin).series, header)
+        return wants_series(self._rules.of_job(job.rule).series, header)
 
     def _pulling(self, subject: Subject) -> Sequence[JobRow]:
         """Return the jobs that a C-MOVE is filling just now, perhaps from another replica."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from neurorad.core.bundle import Bundle
 from neurorad.core.errors import InputError, ScopeError, UnavailableError
 from neurorad.core.protocol import Contrast
-from neurorad.gateway.access.caller import Caller
+from neurorad.gateway.access.caller import Caller, Scope
 from neurorad.gateway.settings import Eligible, Rule
 from neurorad.settings import Settings
 
@@ -56,20 +56,23 @@ class Rules:
             rule = next((one for one in rules if one.name == name), None)
             if rule is None or model not in ("", self.model(rule)):
                 raise InputError("No rule has that name and model; ask the server's operator for the rules.")
-            if not _admits(rule, sender):
+            if not _admits(rule, sender, pull):
                 raise ScopeError("This token is not one of that rule's `senders`.")
             return rule.name, self._bundle_named(self.model(rule))
         bundle = self._bundle_named(model or self._settings.default_model)
         if not pull:
             return None, bundle
-        fitting = (one.name for one in rules if self.model(one) == bundle.name and _admits(one, sender))
-        if (first := next(fitting, None)) is None and bundle.manifest.classifier:
-            raise InputError(f"No rule offers {bundle.name} to this token, and a risk for a PACS needs one.")
+        fitting = (one.name for one in rules if self.model(one) == bundle.name and _admits(one, sender, pull))
+        if (first := next(fitting, None)) is None:
+            raise ScopeError(
+                f"No rule lets this token pull for {bundle.name}. It needs a rule that names it in "
+                "`senders`, or the scope read and a rule for any sender."
+            )
         return first, bundle
 
-    def of_job(self, name: str | None, origin: str) -> Rule:
+    def of_job(self, name: str | None) -> Rule:
         if name is None:
-            return Rule(name="request", eligible=_BY_REQUEST, send_to=None if origin == "pull" else ())
+            return Rule(name="request", eligible=_BY_REQUEST, send_to=())
         for rule in self._settings.all_rules:
             if rule.name == name:
                 return rule
@@ -104,8 +107,11 @@ def is_eligible(rule: Rule, header: "Dataset", requested: bool = False) -> bool:
     return str(header.get("PatientID") or "").strip() in enrolled
 
 
-def _admits(rule: Rule, sender: Caller) -> bool:
-    return not rule.senders or sender.name.removeprefix("dicom:") in rule.senders
+def _admits(rule: Rule, sender: Caller, pull: bool = False) -> bool:
+    """Whoever may pull can see any patient of the PACS, which `submit` alone does not allow."""
+    if rule.senders:
+        return sender.name.removeprefix("dicom:") in rule.senders
+    return not pull or sender.may(Scope.READ)
 
 
 def _procedure_codes(header: "Dataset") -> Iterator[str]:

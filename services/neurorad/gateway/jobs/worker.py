@@ -81,7 +81,7 @@ class Worker:
             return
         if job.crashes > MAX_CRASHES:
             raise Parked(f"The analysis broke off {MAX_CRASHES} times in a row; the server's log says where.")
-        rule = self._rules.of_job(job.rule, job.origin)
+        rule = self._rules.of_job(job.rule)
         if job.state == State.PULLING:
             self._pull(job)
             return
