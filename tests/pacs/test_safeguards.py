@@ -9,10 +9,11 @@ from threading import Thread
 import pytest
 from pydicom import dcmread, uid
 
+from neurorad.core.bundle import ModelStore
 from neurorad.core.errors import InputError, ScopeError, UnavailableError
 from neurorad.gateway.access.caller import Caller, Scope
 from neurorad.gateway.jobs.records import Reference
-from neurorad.gateway.jobs.schema import inputs
+from neurorad.gateway.jobs.schema import deliveries, inputs, jobs
 from neurorad.gateway.pacs.dicomweb import WebPacs
 from neurorad.gateway.settings import Peer
 from neurorad.settings import Settings
@@ -109,3 +110,27 @@ def test_a_pull_needs_a_rule_that_names_the_token_or_the_scope_read(tmp_path, ru
             Reference(accession_number="A1"), rule, "", Caller("bot", scopes=(Scope.SUBMIT, scope))
         )
     assert len(bench.rows()) == allowed
+
+
+@pytest.mark.parametrize("act", ["analysis", "poll", "release", "retry"])
+def test_nothing_more_is_sent_for_a_patient_who_has_withdrawn(small, tmp_path, act):
+    slices, enrolled = study(small), tmp_path / "enrolled.txt"
+    enrolled.write_text(slices[0].PatientID)
+    rule = {"name": "risk", "model": "glioma-grade", "eligible": {"enrolled": enrolled, "request": True}}
+    bench = bench_of(
+        tmp_path, send_to=[PACS], rules=[rule | {"release": "review" if act == "release" else "automatic"}]
+    )
+    bench.receive(slices)
+    bench.worker.step()
+    (job,), sent = bench.rows(), bench.rows(deliveries)
+    enrolled.write_text("")
+    if act in ("release", "retry"):
+        with pytest.raises(InputError, match="not eligible"):
+            bench.desk.release(job.id, 1, SENDER) if act == "release" else bench.desk.retry(job.id, SENDER)
+    else:
+        if act == "analysis":
+            bench.desk.enter_values(job.id, ModelStore().by_name(job.model), {"age": 60}, SENDER)
+        bench.execute(jobs.update().values(due_at=0))
+        bench.worker.step()
+        assert "not eligible" in bench.rows()[0].reason
+    assert bench.rows(deliveries) == sent

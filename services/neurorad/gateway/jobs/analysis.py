@@ -29,7 +29,7 @@ from neurorad.formats.results.source import Source, read_header
 from neurorad.gateway.access.caller import hashed
 from neurorad.gateway.jobs.outputs import write_revision
 from neurorad.gateway.jobs.records import HIDDEN, Content, Subject
-from neurorad.gateway.jobs.rules import is_eligible
+from neurorad.gateway.jobs.rules import check_eligible
 from neurorad.gateway.jobs.schema import inputs, jobs
 from neurorad.gateway.jobs.store import JobRow, JobStore
 from neurorad.gateway.jobs.subject import subject_of
@@ -83,6 +83,7 @@ class Analysis:
             rows = connection.execute(select(inputs).filter_by(job_id=job.id).order_by("name")).all()
         if latest and job.examined == job.version:  # only a lab value can be new
             subject = Subject(**job.subject) if job.subject else None
+            check_eligible(self.rule, subject, job.origin)
             standing = Outcome(subject, self._gather(subject), Content(**latest.content))
             if standing.gathered.values == standing.content.values:
                 return standing
@@ -154,8 +155,7 @@ class Analysis:
 
     def _check_patient(self, source: Source) -> None:
         subject, store = subject_of(source.header), self.store
-        if self.job.origin != "push" and not is_eligible(self.rule, source.header, requested=True):
-            raise Parked(f"The patient is not eligible under the rule {self.rule.name}.")
+        check_eligible(self.rule, subject, self.job.origin)
         if subject.study_uid and store.settings.destinations(self.rule):
             other = exists().where(
                 jobs.c.study_uid == subject.study_uid,

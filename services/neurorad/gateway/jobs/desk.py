@@ -14,8 +14,8 @@ from neurorad.core.layout import Layout
 from neurorad.core.study import Clinical
 from neurorad.gateway.access.caller import Caller, hashed
 from neurorad.gateway.jobs.intake import sha256_of
-from neurorad.gateway.jobs.records import Reference, State
-from neurorad.gateway.jobs.rules import Rules
+from neurorad.gateway.jobs.records import Reference, State, Subject
+from neurorad.gateway.jobs.rules import Rules, check_eligible
 from neurorad.gateway.jobs.schema import deliveries, inputs
 from neurorad.gateway.jobs.store import JobRow, JobStore
 
@@ -85,17 +85,16 @@ class Desk:
             if latest is None or latest.number != number or job.examined != job.version:
                 raise ConflictError("The study has changed since that revision; look at the latest one.")
             if latest.released_at is None:
-                destinations = store.settings.destinations(self._rules.of_job(job.rule))
-                store.release(connection, job, number, destinations, caller)
+                store.release(connection, job, number, self._destinations(job), caller)
                 store.settle(connection, job)
 
     def retry(self, job_id: str, caller: Caller) -> None:
         """Look at the study again, and resend its latest released revision to the rule's destinations."""
         store = self._store
         with self._changing(job_id) as (connection, job):
-            destinations = store.settings.destinations(self._rules.of_job(job.rule))
             own, owed = deliveries.c.job_id == job.id, deliveries.c.delivered_at.is_(None)
             if sent := store.latest(connection, job, released=True):
+                destinations = self._destinations(job)
                 wanted = deliveries.c.destination.in_(destinations)
                 again = (deliveries.c.revision == sent.number) & wanted
                 connection.execute(deliveries.delete().where(own, again | (owed & ~wanted)))
@@ -109,6 +108,12 @@ class Desk:
         with self._changing(job_id) as (connection, job):
             self._store.audit.add(connection, caller, "deleted", job, f"while {job.state}")
             self._store.condemn(connection, job)
+
+    def _destinations(self, job: JobRow) -> tuple[str, ...]:
+        """Return where the job's results go now, or raise if its patient is no longer eligible."""
+        rule = self._rules.of_job(job.rule)
+        check_eligible(rule, Subject(**job.subject) if job.subject else None, job.origin)
+        return self._store.settings.destinations(rule)
 
     def _submit(
         self,

@@ -51,7 +51,8 @@ class Intake:
             if not any(wants_series(pattern, header) for pattern in self._patterns):
                 return dropped
             whole = span is not None and holds_all_pixels(stream, span)
-            subject, rules = subject_of(header), self._rules.for_image(header, sender)
+            subject = subject_of(header)
+            rules = self._rules.for_image(header, subject, sender)
         # Were a cut-off image kept, its whole copy would later be ignored as a repeat.
         if not (whole and subject.study_uid and dropped.sop_uid):
             raise InputError(DAMAGED)

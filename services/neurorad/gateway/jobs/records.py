@@ -37,6 +37,7 @@ class Subject(BaseModel):
     study_uid: str = ""
     accession_number: str = ""
     scanned_at: datetime | None = None
+    procedure_codes: list[str] = []
 
 
 class Value(BaseModel):

@@ -1,7 +1,7 @@
 """Which rule an image or a request falls under."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,13 +10,13 @@ from neurorad.core.bundle import Bundle
 from neurorad.core.errors import InputError, ScopeError, UnavailableError
 from neurorad.core.protocol import Contrast
 from neurorad.gateway.access.caller import Caller, Scope
+from neurorad.gateway.jobs.records import Subject
 from neurorad.gateway.settings import Eligible, Rule
 from neurorad.settings import Settings
 
 if TYPE_CHECKING:
     from pydicom.dataset import Dataset
 
-_CODE_LISTS = ("ProcedureCodeSequence", "RequestedProcedureCodeSequence", "PerformedProtocolCodeSequence")
 _BY_REQUEST = Eligible(request=True)
 
 
@@ -41,11 +41,11 @@ class Rules:
     def model(self, rule: Rule) -> str:
         return rule.model or self._settings.default_model
 
-    def for_image(self, header: "Dataset", sender: Caller) -> list[Rule]:
+    def for_image(self, header: "Dataset", subject: Subject, sender: Caller) -> list[Rule]:
         """Return the first rule for each model that takes this image unasked."""
         found: dict[str, Rule] = {}
         for rule in self._settings.all_rules:
-            if _admits(rule, sender) and wants_series(rule.series, header) and is_eligible(rule, header):
+            if _admits(rule, sender) and wants_series(rule.series, header) and _is_eligible(rule, subject):
                 found.setdefault(self.model(rule), rule)
         return list(found.values())
 
@@ -92,10 +92,16 @@ def wants_series(pattern: re.Pattern[str] | None, header: "Dataset") -> bool:
     return protocol.contrast is Contrast.FLAIR and not protocol.body_part
 
 
-def is_eligible(rule: Rule, header: "Dataset", requested: bool = False) -> bool:
+def check_eligible(rule: Rule, subject: Subject | None, origin: str) -> None:
+    """Refuse a job's patient who is not eligible now, whatever held when the study arrived."""
+    if subject and not _is_eligible(rule, subject, requested=origin != "push"):
+        raise InputError(f"The patient is not eligible under the rule {rule.name}.")
+
+
+def _is_eligible(rule: Rule, subject: Subject, requested: bool = False) -> bool:
     if (eligible := rule.eligible) is None or (requested and eligible.request):
         return True
-    if not set(eligible.procedure_codes).isdisjoint(_procedure_codes(header)):
+    if not set(eligible.procedure_codes).isdisjoint(subject.procedure_codes):
         return True
     if eligible.enrolled is None:
         return False
@@ -104,7 +110,7 @@ def is_eligible(rule: Rule, header: "Dataset", requested: bool = False) -> bool:
         enrolled = _lines(eligible.enrolled, (status.st_mtime_ns, status.st_size))
     except OSError as error:  # the image is refused, where dropping it would lose it
         raise UnavailableError(f"The rule's `enrolled` file cannot be read ({error.strerror}).") from None
-    return str(header.get("PatientID") or "").strip() in enrolled
+    return subject.patient_id in enrolled
 
 
 def _admits(rule: Rule, sender: Caller, pull: bool = False) -> bool:
@@ -112,12 +118,6 @@ def _admits(rule: Rule, sender: Caller, pull: bool = False) -> bool:
     if rule.senders:
         return sender.name.removeprefix("dicom:") in rule.senders
     return not pull or sender.may(Scope.READ)
-
-
-def _procedure_codes(header: "Dataset") -> Iterator[str]:
-    for holder in (header, *(header.get("RequestAttributesSequence") or ())):
-        for keyword in _CODE_LISTS:
-            yield from (str(code.get("CodeValue") or "") for code in holder.get(keyword) or ())
 
 
 @lru_cache(16)

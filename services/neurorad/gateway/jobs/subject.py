@@ -1,6 +1,7 @@
 """Whose scan it is, from a header whose values may be missing or malformed."""
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 
@@ -9,6 +10,7 @@ from pydicom.dataset import Dataset
 from neurorad.formats.results.source import text, valid
 from neurorad.gateway.jobs.records import Subject
 
+_CODE_LISTS = ("ProcedureCodeSequence", "RequestedProcedureCodeSequence", "PerformedProtocolCodeSequence")
 _YEARS = {"Y": 1.0, "M": 1 / 12, "W": 7 / 365.25, "D": 1 / 365.25}
 
 
@@ -24,8 +26,15 @@ def subject_of(header: Dataset) -> Subject:
             "study_uid": text(header, "StudyInstanceUID"),
             "accession_number": text(header, "AccessionNumber"),
             "scanned_at": scanned_at,
+            "procedure_codes": sorted(set(_procedure_codes(header))),
         }
     )
+
+
+def _procedure_codes(header: Dataset) -> Iterator[str]:
+    for holder in (header, *(header.get("RequestAttributesSequence") or ())):
+        for keyword in _CODE_LISTS:
+            yield from (text(code, "CodeValue") for code in holder.get(keyword) or ())
 
 
 def _age_years(stated: str, born: str, scanned_at: datetime | None) -> float | None:
