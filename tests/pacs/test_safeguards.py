@@ -13,7 +13,7 @@ from neurorad.core.bundle import ModelStore
 from neurorad.core.errors import InputError, ScopeError, UnavailableError
 from neurorad.gateway.access.caller import Caller, Scope
 from neurorad.gateway.jobs.records import Reference
-from neurorad.gateway.jobs.schema import deliveries, inputs, jobs
+from neurorad.gateway.jobs.schema import deliveries, inputs, jobs, revisions
 from neurorad.gateway.pacs.dicomweb import WebPacs
 from neurorad.gateway.settings import Peer
 from neurorad.settings import Settings
@@ -134,3 +134,15 @@ def test_nothing_more_is_sent_for_a_patient_who_has_withdrawn(small, tmp_path, a
         bench.worker.step()
         assert "not eligible" in bench.rows()[0].reason
     assert bench.rows(deliveries) == sent
+
+
+def test_a_result_that_had_no_destination_still_needs_its_review(small, tmp_path):
+    rules = [{"name": "held", "release": "review"}]
+    bench = bench_of(tmp_path, rules=rules)
+    bench.receive(study(small))
+    bench.worker.step()
+    assert (bench.rows()[0].state, bench.rows(revisions)[0].released_by) == ("done", None)
+    bench = bench_of(tmp_path, rules=rules, send_to=[PACS])
+    bench.desk.retry(bench.rows()[0].id, SENDER)
+    bench.worker.step()
+    assert (bench.rows()[0].state, bench.rows(deliveries)) == ("review", [])

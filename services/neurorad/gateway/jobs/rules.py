@@ -72,7 +72,7 @@ class Rules:
 
     def of_job(self, name: str | None) -> Rule:
         if name is None:
-            return Rule(name="request", eligible=_BY_REQUEST, send_to=())
+            return Rule(name="request", eligible=_BY_REQUEST, send_to=(), release="automatic")
         for rule in self._settings.all_rules:
             if rule.name == name:
                 return rule

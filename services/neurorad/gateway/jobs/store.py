@@ -105,7 +105,7 @@ class JobStore:
             )
 
     def settle(self, connection: Connection, job: JobRow) -> None:
-        """Set the state of a job whose latest revision is released. It is done only if nothing is owed."""
+        """Set the state of a job that waits for no value and no release. It is done if nothing is owed."""
         owed = exists().where(deliveries.c.job_id == job.id, deliveries.c.delivered_at.is_(None))
         if connection.scalar(select(owed)):
             reason = job.reason if job.state == State.DELIVERING else ""

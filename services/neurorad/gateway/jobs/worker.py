@@ -143,7 +143,7 @@ class Worker:
             elif latest.released_at is None and reviewed and destinations:
                 store.update(connection, job, state=State.REVIEW, reason="", finished_at=None)
             else:
-                if latest.released_at is None:
+                if latest.released_at is None and not reviewed:  # the rule may gain a destination
                     store.release(connection, current, latest.number, destinations, SYSTEM)
                 store.settle(connection, current)
 
