@@ -146,3 +146,16 @@ def test_a_result_that_had_no_destination_still_needs_its_review(small, tmp_path
     bench.desk.retry(bench.rows()[0].id, SENDER)
     bench.worker.step()
     assert (bench.rows()[0].state, bench.rows(deliveries)) == ("review", [])
+
+
+def test_two_rules_for_one_model_each_deliver(small, tmp_path):
+    routes = {"a": PACS, "b": OTHER}
+    bench = bench_of(
+        tmp_path, rules=[{"name": name, "senders": [name], "send_to": [to]} for name, to in routes.items()]
+    )
+    slices = study(small)
+    for name in routes:
+        for one in slices:
+            offer(bench, encoded(one), Caller(f"dicom:{name}"))
+        bench.worker.step()
+    assert {row.destination for row in bench.rows(deliveries)} == {PACS, OTHER}

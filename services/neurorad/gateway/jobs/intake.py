@@ -77,7 +77,7 @@ class Intake:
 
     def _job_for(self, rule: Rule, subject: Subject, sender: Caller) -> JobRow:
         model = self._rules.model(rule)
-        key = hashed(json.dumps(["push", subject.study_uid, subject.patient_id, model]))
+        key = hashed(json.dumps(["push", subject.study_uid, subject.patient_id, model, rule.name]))
         if (job := self._store.by_key(key)) is None:
             with suppress(exc.IntegrityError):  # another association was first
                 return self._store.create("push", sender, model, key=key, rule=rule.name, **about(subject))
