@@ -5,6 +5,7 @@ import json
 from contextlib import nullcontext
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from threading import Thread
+from types import SimpleNamespace
 
 import pytest
 from pydicom import dcmread, uid
@@ -17,6 +18,7 @@ from neurorad.gateway.jobs.schema import deliveries, inputs, jobs, revisions
 from neurorad.gateway.pacs.dicomweb import WebPacs
 from neurorad.gateway.settings import Peer
 from neurorad.settings import Settings
+from tests.dicom_series import save
 from tests.pacs.servers import encoded
 from tests.pacs.studies import study
 from tests.pacs.test_store import SENDER, Bench
@@ -159,3 +161,30 @@ def test_two_rules_for_one_model_each_deliver(small, tmp_path):
             offer(bench, encoded(one), Caller(f"dicom:{name}"))
         bench.worker.step()
     assert {row.destination for row in bench.rows(deliveries)} == {PACS, OTHER}
+
+
+@pytest.mark.parametrize("broke_off", [False, True])
+def test_a_pull_that_got_part_of_a_study_fetches_the_rest(small, tmp_path, monkeypatch, broke_off):
+    slices = study(small)
+    held = slices[:5]
+
+    def retrieve(_, keep):
+        for path in save(held, tmp_path / "fetched"):
+            keep(path)
+        if broke_off and held != slices:
+            raise InputError("Broken off.")
+
+    pacs = SimpleNamespace(find=lambda *_: str(slices[0].StudyInstanceUID), retrieve=retrieve)
+    monkeypatch.setattr("neurorad.gateway.jobs.worker.connect", lambda *_: pacs)
+    bench = bench_of(tmp_path, send_to=[PACS])
+    job_id = bench.desk.pull(Reference(accession_number="A1"), "", "", SENDER)
+    bench.worker.step()
+    bench.worker.step()
+    held = slices
+    if broke_off:
+        bench.desk.enter_values(job_id, ModelStore().by_name("flair-lesions"), {}, SENDER)
+    else:
+        bench.desk.retry(job_id, SENDER)
+    bench.worker.step()
+    bench.worker.step()
+    assert (len(bench.rows(inputs)), len(bench.rows(revisions))) == (len(slices), 1 if broke_off else 2)

@@ -89,7 +89,7 @@ class Desk:
                 store.settle(connection, job)
 
     def retry(self, job_id: str, caller: Caller) -> None:
-        """Look at the study again, and resend its latest released revision to the rule's destinations."""
+        """Fetch a pull again, look at the study again, and resend its latest released revision."""
         store = self._store
         with self._changing(job_id) as (connection, job):
             own, owed = deliveries.c.job_id == job.id, deliveries.c.delivered_at.is_(None)
@@ -100,8 +100,7 @@ class Desk:
                 connection.execute(deliveries.delete().where(own, again | (owed & ~wanted)))
                 connection.execute(deliveries.update().where(own, owed).values(due_at=store.database.now))
                 store.send(connection, job, sent.number, destinations)
-            unfetched = job.origin == "pull" and not store.latest(connection, job)
-            store.run_again(connection, job, state=State.PULLING if unfetched else State.QUEUED)
+            store.run_again(connection, job, unfetched=job.origin == "pull")
             store.audit.add(connection, caller, "retried", job)
 
     def delete(self, job_id: str, caller: Caller) -> None:
@@ -137,8 +136,9 @@ class Desk:
                 with store.locked(job.id) as (connection, job):
                     if stored:
                         connection.execute(inputs.insert(), stored)
-                    state = State.PULLING if origin == "pull" else State.QUEUED
-                    store.run_again(connection, job, state=state, key=key, request_digest=digest)
+                    store.run_again(
+                        connection, job, unfetched=origin == "pull", key=key, request_digest=digest
+                    )
                     store.audit.add(connection, caller, "requested" if origin == "pull" else "sent", job)
             except exc.IntegrityError:  # its twin was first
                 store.purge(job)

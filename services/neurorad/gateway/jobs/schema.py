@@ -6,6 +6,7 @@ Times are seconds since 1970 on the database's clock, so that replicas need not 
 from sqlalchemy import (
     JSON,
     BigInteger,
+    Boolean,
     Column,
     Double,
     ForeignKey,
@@ -39,6 +40,7 @@ jobs = Table(
     Column("rule", Text),
     Column("model", Text, nullable=False),
     Column("request", _JSON),  # a pull's peer and reference, or how to read an upload
+    Column("unfetched", Boolean, nullable=False),  # a pull that is asked for and has not come to its end
     Column("study_uid", Text, index=True),
     Column("patient_id", Text),
     Column("subject", _JSON),

@@ -56,7 +56,7 @@ class JobStore:
         row |= {"state": State.ARRIVING, "reason": ""}
         times = {"created_at": now, "received_at": now, "due_at": now + 2 * self.settings.timeout_s}
         with self.database.writing() as connection:
-            values = {"entered": {}, "found": {}, **counters, **row, **times, **columns}
+            values = {"entered": {}, "found": {}, "unfetched": False, **counters, **row, **times, **columns}
             return connection.execute(jobs.insert().values(values).returning(jobs)).one()
 
     def by_key(self, key: str) -> JobRow | None:
@@ -77,7 +77,7 @@ class JobStore:
 
     def run_again(self, connection: Connection, job: JobRow, delay_s: float = 0, **columns: object) -> None:
         """Note that the inputs have changed. A run that is under way will see this and keep nothing."""
-        state = State.PULLING if job.state == State.PULLING else State.QUEUED
+        state = State.PULLING if columns.get("unfetched", job.unfetched) else State.QUEUED
         fresh = {"state": state, "reason": "", "attempts": 0, "crashes": 0, "finished_at": None}
         due = {"version": job.version + 1, "due_at": self.database.now + delay_s}
         self.update(connection, job, **(fresh | due | columns))

@@ -99,12 +99,12 @@ class Worker:
         if name not in self._settings.all_peers:
             raise Parked("The settings no longer have the peer to pull this study from.")
         pacs, intake = connect(self._settings, name), Intake(store, self._rules)
-        study_uid = pacs.find(job.request["accession_number"], job.request["study_uid"])
+        study_uid = pacs.find(job.request["accession_number"], job.study_uid or job.request["study_uid"])
         with self._owned(job) as (connection, _):
             store.update(connection, job, study_uid=study_uid)
         pacs.retrieve(study_uid, lambda path: intake.receive(path, Caller(f"peer:{name}"), job))
         with self._owned(job) as (connection, current):
-            store.run_again(connection, current, state=State.QUEUED, lease=None, lease_until=None)
+            store.run_again(connection, current, unfetched=False, lease=None, lease_until=None)
             store.audit.add(connection, SYSTEM, "pulled", current, name)
 
     def _conclude(self, job: JobRow, rule: Rule, bundle: Bundle, outcome: Outcome) -> None:
@@ -166,7 +166,7 @@ class Worker:
     ) -> None:
         with self._owned(job) as (connection, current):
             self._store.update(connection, job, lease=None, lease_until=None)
-            if current.version == job.version or current.state == State.PULLING:
+            if current.version == job.version or job.state == State.PULLING:
                 counts = {"attempts": job.attempts + 1, "crashes": job.crashes - (not crashed)}
                 due_at = None if wait_s is None else self._now + wait_s
                 self._store.update(connection, job, state=state, reason=reason, due_at=due_at, **counts)

@@ -27,6 +27,7 @@ def _jobs() -> None:
         sa.Column("rule", sa.Text),
         sa.Column("model", sa.Text, nullable=False),
         sa.Column("request", sa.JSON),
+        sa.Column("unfetched", sa.Boolean, nullable=False),
         sa.Column("study_uid", sa.Text),
         sa.Column("patient_id", sa.Text),
         sa.Column("subject", sa.JSON),
