@@ -20,7 +20,7 @@ from neurorad.gateway.settings import Peer
 from neurorad.settings import Settings
 from tests.dicom_series import save
 from tests.pacs.servers import encoded
-from tests.pacs.studies import study
+from tests.pacs.studies import same_study, study
 from tests.pacs.test_store import SENDER, Bench
 
 
@@ -188,3 +188,16 @@ def test_a_pull_that_got_part_of_a_study_fetches_the_rest(small, tmp_path, monke
     bench.worker.step()
     bench.worker.step()
     assert (len(bench.rows(inputs)), len(bench.rows(revisions))) == (len(slices), 1 if broke_off else 2)
+
+
+def test_a_drawn_mask_is_not_carried_over_to_a_repeat_scan(small, tmp_path):
+    bench, first = bench_of(tmp_path), study(small)
+    bench.receive(first)
+    bench.worker.step()
+    (mask := tmp_path / "mask").write_bytes(b"a mask")
+    bench.desk.replace_mask(bench.rows()[0].id, [mask], SENDER)
+    bench.worker.step()
+    assert "Refused for the test" in bench.rows()[0].reason  # so it has reached the stages
+    bench.receive(study(small, **same_study(first), SeriesNumber=9))
+    bench.worker.step()
+    assert "not drawn on the series" in bench.rows()[0].reason

@@ -38,6 +38,10 @@ from neurorad.gateway.settings import Rule
 
 Predict = Callable[[Bundle, Study, Clinical], Future[Result]]
 _TWO_PATIENTS = "This study's UID has come with two patient ids. Delete the wrong job, then retry the other."
+_OTHER_SERIES = (
+    "The replacement mask was not drawn on the series that is now chosen. Go back to the model's mask, and "
+    "correct that if need be."
+)
 
 
 class Parked(Exception):
@@ -98,6 +102,11 @@ class Analysis:
                 raise Parked(
                     scan.refusal or "The scan is not DICOM, so there is no study to send results to."
                 )
+            series_uid = scan.series.identity.series_uid if scan.series else None
+            masks = (row for row in rows if row.role == "mask")
+            # An upload's images never change, but a repeat scan on the same grid may join any other job.
+            if job.origin != "upload" and series_uid and any(row.drawn_on != series_uid for row in masks):
+                raise Parked(_OTHER_SERIES)
             subject = subject_of(scan.source.header) if scan.source else None
             gathered = self._gather(subject)
 
@@ -126,6 +135,7 @@ class Analysis:
                     raise Parked(f"The replacement mask cannot be used. {error}") from None
                 findings = replace(findings, messages=(str(error),))
             content = write_revision(store.blobs, job.id, findings, gathered.values, scan.source, image)
+        content = content.model_copy(update={"source_series_uid": series_uid})
         return Outcome(subject, gathered, content, fingerprint)
 
     def _gather(self, subject: Subject | None) -> Gathered:

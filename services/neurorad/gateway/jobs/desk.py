@@ -14,7 +14,7 @@ from neurorad.core.layout import Layout
 from neurorad.core.study import Clinical
 from neurorad.gateway.access.caller import Caller, hashed
 from neurorad.gateway.jobs.intake import sha256_of
-from neurorad.gateway.jobs.records import Reference, State, Subject
+from neurorad.gateway.jobs.records import Content, Reference, State, Subject
 from neurorad.gateway.jobs.rules import Rules, check_eligible
 from neurorad.gateway.jobs.schema import deliveries, inputs
 from neurorad.gateway.jobs.store import JobRow, JobStore
@@ -70,7 +70,9 @@ class Desk:
             with self._changing(job_id) as (connection, job):
                 connection.execute(inputs.delete().where(inputs.c.job_id == job.id, inputs.c.role == "mask"))
                 if rows:
-                    connection.execute(inputs.insert(), rows)
+                    latest = store.latest(connection, job)
+                    shown = Content(**latest.content).source_series_uid if latest else None
+                    connection.execute(inputs.insert().values(drawn_on=shown), rows)
                 store.run_again(connection, job)
                 store.audit.add(connection, caller, "mask_replaced" if rows else "mask_removed", job)
         except UnknownJobError:

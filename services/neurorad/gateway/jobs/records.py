@@ -69,6 +69,7 @@ class Content(BaseModel):
     messages: list[str]
     result: dict[str, Any] | None = Field(None, description="As /v1/predict answers, without the mask.")
     values: dict[str, Value] = {}
+    source_series_uid: str | None = None
     replaces: int | None = None
     view: View | None = None
     files: list[ResultFile] = []

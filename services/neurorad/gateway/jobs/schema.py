@@ -68,6 +68,7 @@ inputs = Table(
     Column("name", Text, primary_key=True),  # the SOP instance UID, or a number for an upload
     Column("sha256", Text, nullable=False),  # also the file's name in the job's folder
     Column("size", BigInteger, nullable=False),
+    Column("drawn_on", Text),  # for a replacement mask, the UID of the series that was on show
 )
 
 revisions = Table(

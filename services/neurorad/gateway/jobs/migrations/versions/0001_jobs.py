@@ -57,6 +57,7 @@ def _jobs() -> None:
         sa.Column("name", sa.Text, nullable=False),
         sa.Column("sha256", sa.Text, nullable=False),
         sa.Column("size", sa.BigInteger, nullable=False),
+        sa.Column("drawn_on", sa.Text),
         sa.PrimaryKeyConstraint("job_id", "role", "name", name="pk_inputs"),
         sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], name="fk_inputs_job_id", ondelete="CASCADE"),
     )
