@@ -8,19 +8,23 @@ from threading import Thread
 from types import SimpleNamespace
 
 import pytest
-from pydicom import dcmread, uid
+from pydicom import Dataset, dcmread, uid
 
 from neurorad.core.bundle import ModelStore
 from neurorad.core.errors import InputError, ScopeError, UnavailableError
 from neurorad.gateway.access.caller import Caller, Scope
+from neurorad.gateway.jobs.fhir import lab_values
 from neurorad.gateway.jobs.records import Reference
 from neurorad.gateway.jobs.schema import deliveries, inputs, jobs, revisions
+from neurorad.gateway.jobs.subject import subject_of
 from neurorad.gateway.pacs.dicomweb import WebPacs
-from neurorad.gateway.settings import Peer
+from neurorad.gateway.settings import Fhir, Peer
 from neurorad.settings import Settings
 from tests.dicom_series import save
+from tests.pacs.doubles import fhir_server, observation, patient
 from tests.pacs.servers import encoded
 from tests.pacs.studies import same_study, study
+from tests.pacs.test_fhir import C3
 from tests.pacs.test_store import SENDER, Bench
 
 
@@ -201,3 +205,37 @@ def test_a_drawn_mask_is_not_carried_over_to_a_repeat_scan(small, tmp_path):
     bench.receive(study(small, **same_study(first), SeriesNumber=9))
     bench.worker.step()
     assert "not drawn on the series" in bench.rows()[0].reason
+
+
+def c3_of(observations, born="1972-03-04", issuer=None, **tags):
+    header = Dataset()
+    header.update({"PatientID": "7", "PatientBirthDate": "19720304", "StudyDate": "20260506", **tags})
+    with fhir_server() as server:
+        server.resources += [patient("p", "7", birthDate=born), *observations]
+        values, _ = lab_values(Fhir(**server.settings, issuer=issuer), subject_of(header), [C3])
+    return values["c3"].value
+
+
+@pytest.mark.parametrize(
+    ("known", "taken"),
+    [
+        ({"PatientBirthDate": ""}, False),
+        ({"born": ""}, False),
+        ({"born": "1972"}, False),
+        ({"issuer": "HERE", "IssuerOfPatientID": "THERE"}, False),
+        ({"issuer": "HERE", "IssuerOfPatientID": "HERE", "PatientBirthDate": ""}, True),
+    ],
+)
+def test_a_patient_id_needs_a_birth_date_or_an_issuer_to_confirm_it(known, taken):
+    with nullcontext() if taken else pytest.raises(InputError, match="issuer"):
+        assert c3_of([observation("o", "p", 1.2)], **known) == 1.2
+
+
+def test_a_unit_code_wins_over_its_display_text():
+    quantity = {"value": 2000, "code": "mg/L", "unit": "g/L"}
+    assert c3_of([observation("o", "p", 0, valueQuantity=quantity)]) == pytest.approx(2)
+
+
+def test_the_later_result_wins_across_time_zones():
+    stamps = {1: "2026-05-06T12:00:00+02:00", 2: "2026-05-06T11:00:00Z"}
+    assert c3_of([observation(f"o{value}", "p", value, issued=at) for value, at in stamps.items()]) == 2

@@ -130,6 +130,7 @@ class Rule(_Section):
 class Fhir(WebLogin):
     url: Annotated[str, AfterValidator(_web_address)]
     patient_system: str = Field(min_length=1)
+    issuer: str | None = Field(None, min_length=1)  # DICOM's Issuer of Patient ID for that system
     codes: dict[str, Annotated[str, Field(pattern=r"^\d{1,7}-\d$")]]  # clinical variable to LOINC code
     window_days: float = Field(7.0, gt=0, le=36500)
     poll_s: float = Field(300.0, gt=0)

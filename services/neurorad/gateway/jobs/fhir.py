@@ -17,6 +17,7 @@ from neurorad.gateway.settings import Fhir
 
 Resource = dict[str, Any]
 _LOINC = "http://loinc.org"
+_UCUM = "http://unitsofmeasure.org"
 _FINAL = ("final", "amended", "corrected")
 _SEXES = {"male": "M", "female": "F"}
 _MAX_PAGES = 50
@@ -34,7 +35,7 @@ def lab_values(
         raise InputError("The scan has no patient id or no date to look lab values up by.")
     values, notes = {}, []
     with _Server.open(settings) as server:
-        patient = _patient(server, settings.patient_system, subject)
+        patient = _patient(server, settings, subject)
         for variable in variables:
             code, window = settings.codes[variable.name], timedelta(days=settings.window_days)
             try:
@@ -97,8 +98,11 @@ class _Server:
         raise UnavailableError(f"The FHIR server's answer runs over {_MAX_PAGES} pages.")
 
 
-def _patient(server: _Server, system: str, subject: Subject) -> str:
-    wanted = (system, subject.patient_id)
+def _patient(server: _Server, settings: Fhir, subject: Subject) -> str:
+    same_issuer = subject.issuer in (settings.issuer, settings.patient_system)
+    if settings.issuer and subject.issuer and not same_issuer:
+        raise InputError("The scan's patient id is from another issuer, so no lab value was taken.")
+    wanted = (settings.patient_system, subject.patient_id)
     found = {
         patient["id"]: patient
         for patient in server.search("Patient", {"identifier": "|".join(map(_escaped, wanted))})
@@ -111,6 +115,8 @@ def _patient(server: _Server, system: str, subject: Subject) -> str:
     other_birth = subject.birth_date and not subject.birth_date.startswith(born)
     if other_birth or (sex and subject.sex in _SEXES.values() and sex != subject.sex):
         raise InputError("FHIR's patient with this id has another birth date or sex; no lab value was taken.")
+    if not (same_issuer or (born and born == subject.birth_date)):  # another site may use the same id
+        raise InputError("No birth date or issuer confirms FHIR's patient; no lab value was taken.")
     return f"Patient/{resource_id}"
 
 
@@ -132,8 +138,14 @@ def _nearest(server: _Server, patient: str, code: str, scanned_at: datetime, win
     if not found:
         raise InputError(f"no final result lies within {window / timedelta(days=1):g} days of the scan.")
     # Of two results for one sample, the later was issued to correct the earlier.
-    found.sort(key=lambda entry: (entry[1]["status"] != "final", entry[1].get("issued", "")), reverse=True)
+    found.sort(key=lambda entry: (entry[1]["status"] != "final", _issued_at(entry[1])), reverse=True)
     return min(found, key=lambda entry: entry[0])[1]
+
+
+def _issued_at(observation: Resource) -> float:
+    with suppress(ValueError):
+        return datetime.fromisoformat(observation.get("issued", "")).timestamp()
+    return 0
 
 
 def _is_about(observation: Resource, patient: str, code: str) -> bool:
@@ -152,15 +164,21 @@ def _collected_at(observation: Resource) -> datetime | None:
 
 def _value(observation: Resource, variable: ClinicalVariable) -> Value:
     quantity = observation.get("valueQuantity", {})
-    number, unit = quantity.get("value"), quantity.get("code") or quantity.get("unit") or ""
+    code = quantity.get("code") if quantity.get("system", _UCUM) == _UCUM else None
+    number, unit = quantity.get("value"), code or quantity.get("unit") or ""
     if not isinstance(number, int | float) or (variable.unit and not unit):
         raise InputError("the nearest result has no number with a unit.")
     # As in a training table, a result beyond the assay's range counts as that limit.
-    bound, same_unit = quantity.get("comparator", ""), variable.unit in ("", unit, quantity.get("unit"))
+    bound, same_unit = quantity.get("comparator", ""), _plain(variable.unit) in ("", _plain(unit))
     if (value := clinical_value(variable, f"{bound}{number} {'' if same_unit else unit}")) is None:
         raise InputError("the nearest result has no number.")
     source = f"FHIR Observation/{observation['id']:.64} of {_collected_at(observation):%Y-%m-%d}"
     return Value(value=value, source=f"{source}, reported as {bound} this limit" if bound else source)
+
+
+def _plain(unit: str) -> str:
+    """Spell UCUM's mm[Hg] and 10*9/L as people do."""
+    return re.sub(r"[][]", "", unit).replace("*", "^")
 
 
 def _escaped(text: str) -> str:

@@ -31,6 +31,7 @@ class Subject(BaseModel):
 
     patient_name: str = ""
     patient_id: str = ""
+    issuer: str = ""  # of the patient id
     birth_date: str = ""  # YYYYMMDD
     sex: Literal["M", "F", "O", ""] = ""
     age_years: float | None = None

@@ -20,6 +20,7 @@ def subject_of(header: Dataset) -> Subject:
         {
             "patient_name": text(header, "PatientName"),
             "patient_id": text(header, "PatientID"),
+            "issuer": text(header, "IssuerOfPatientID"),
             "birth_date": born,
             "sex": valid(header, "PatientSex"),
             "age_years": _age_years(valid(header, "PatientAge"), born, scanned_at),
