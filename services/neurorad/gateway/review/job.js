@@ -40,6 +40,10 @@ function heading(job, latest) {
     await api(path, {method: "DELETE"});
     location.hash = "";
   };
+  const chooseMask = () => {
+    $("#mask-file").dataset.job = job.id;  // the address may name another by the time a file is chosen
+    $("#mask-file").click();
+  };
   const drawn = latest?.result?.lesion.origin === "drawn" || job.reason.includes("replacement mask");
   return [
     h("div", {className: "row"}, h("h1", {}, patient(job)), badge(job)),
@@ -53,7 +57,7 @@ function heading(job, latest) {
     h("div", {className: "row"},
       may("review") && [
         releasable && button(`Release revision ${latest.number}`, () => api(`${revision}/release`, {method: "POST"}), "primary"),
-        latest?.view && h("button", {onclick: () => $("#mask-file").click()}, "Replace mask"),
+        latest?.view && h("button", {onclick: chooseMask}, "Replace mask"),
         drawn && button("Use the model's mask", () => api(`${path}/mask`, {method: "DELETE"})),
         button("Retry", () => api(`${path}/retry`, {method: "POST"})),
       ],
@@ -122,5 +126,5 @@ $("#mask-file").onchange = action(async ({target}) => {
   const body = new FormData();
   for (const file of target.files) body.append("mask", file);
   target.value = "";
-  await api(`jobs/${chosenId()}/mask`, {method: "PUT", body});
+  await api(`jobs/${target.dataset.job}/mask`, {method: "PUT", body});
 });
