@@ -16,6 +16,7 @@ from neurorad.gateway.access.caller import Caller, Scope
 from neurorad.gateway.jobs.fhir import lab_values
 from neurorad.gateway.jobs.records import Reference
 from neurorad.gateway.jobs.schema import deliveries, inputs, jobs, revisions
+from neurorad.gateway.jobs.store import JobStore
 from neurorad.gateway.jobs.subject import subject_of
 from neurorad.gateway.pacs.dicomweb import WebPacs
 from neurorad.gateway.settings import Fhir, Peer
@@ -25,7 +26,11 @@ from tests.pacs.doubles import fhir_server, observation, patient
 from tests.pacs.servers import encoded
 from tests.pacs.studies import same_study, study
 from tests.pacs.test_fhir import C3
-from tests.pacs.test_store import SENDER, Bench
+from tests.pacs.test_store import (
+    SENDER,
+    Bench,
+    database,  # noqa: F401
+)
 
 
 @pytest.mark.parametrize(
@@ -239,3 +244,12 @@ def test_a_unit_code_wins_over_its_display_text():
 def test_the_later_result_wins_across_time_zones():
     stamps = {1: "2026-05-06T12:00:00+02:00", 2: "2026-05-06T11:00:00Z"}
     assert c3_of([observation(f"o{value}", "p", value, issued=at) for value, at in stamps.items()]) == 2
+
+
+def test_gateways_that_share_a_database_must_share_its_files(database, tmp_path):
+    for _ in range(2):
+        JobStore(Settings(database_url=database.url, data_dir=tmp_path / "one")).database.close()
+    with pytest.raises(InputError, match="do not belong together"):
+        JobStore(Settings(database_url=database.url, data_dir=tmp_path / "two"))
+    with pytest.raises(InputError, match="do not belong together"):
+        JobStore(Settings(data_dir=tmp_path / "one"))

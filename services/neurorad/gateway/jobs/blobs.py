@@ -19,6 +19,8 @@ class Blobs(Protocol):
 
     def get(self, job_id: str, name: str) -> bytes: ...
 
+    def has(self, job_id: str, name: str) -> bool: ...
+
     def fetch(self, job_id: str, name: str, target: Path) -> None:
         """Make the file readable at `target`."""
 
@@ -60,6 +62,10 @@ class Folder:
         with _failing():
             return (self._root / job_id / name).read_bytes()
 
+    def has(self, job_id: str, name: str) -> bool:
+        with _failing():
+            return (self._root / job_id / name).exists()
+
     def fetch(self, job_id: str, name: str, target: Path) -> None:
         with _failing():
             target.symlink_to(self._root / job_id / name)
@@ -93,6 +99,11 @@ class Bucket:
     def get(self, job_id: str, name: str) -> bytes:
         with _failing():
             return bytes(self._s3.cat_file(f"{self._root}/{job_id}/{name}"))
+
+    def has(self, job_id: str, name: str) -> bool:
+        with _failing(), suppress(FileNotFoundError):
+            return bool(self._s3.info(f"{self._root}/{job_id}/{name}"))
+        return False
 
     def fetch(self, job_id: str, name: str, target: Path) -> None:
         with _failing():

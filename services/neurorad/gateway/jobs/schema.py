@@ -29,6 +29,14 @@ metadata = MetaData(
 _SERIAL = BigInteger().with_variant(Integer, "sqlite")
 _JSON = JSON(none_as_null=True)
 
+# One row. The storage holds the same id, so that no gateway pairs this database with other files.
+identity = Table(
+    "identity",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("stored", Boolean, nullable=False),  # the storage has been given the id
+)
+
 jobs = Table(
     "jobs",
     metadata,

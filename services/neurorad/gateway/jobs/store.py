@@ -16,10 +16,11 @@ from neurorad.gateway.jobs.audit import Audit
 from neurorad.gateway.jobs.blobs import Blobs, Bucket, Folder
 from neurorad.gateway.jobs.database import Database
 from neurorad.gateway.jobs.records import State
-from neurorad.gateway.jobs.schema import deliveries, jobs, revisions
+from neurorad.gateway.jobs.schema import deliveries, identity, jobs, revisions
 from neurorad.settings import Settings
 
 JobRow = Row[Any]
+_ID_FILE = ("store", "id")
 
 
 class JobStore:
@@ -40,6 +41,25 @@ class JobStore:
         self.audit = Audit(self.database)
         self.credentials = Credentials(self.database, self.audit)
         self.sleepers: list[Event] = []  # this process's workers; other replicas poll
+        self._pair()
+
+    def check_pairing(self, connection: Connection) -> Row[Any]:
+        """Return the database's identity, having refused a storage that is not the one it was used with."""
+        own = connection.execute(select(identity)).one()
+        found = self.blobs.get(*_ID_FILE) if self.blobs.has(*_ID_FILE) else None
+        if found != own.id.encode() and (found or own.stored):
+            raise InputError(
+                "The job store's database and files do not belong together. Give all gateways of one "
+                "database the same storage_url or data_dir, and restore both from one backup."
+            )
+        return own
+
+    def _pair(self) -> None:
+        with self.database.writing() as connection:
+            connection.execute(select(identity).with_for_update())  # replicas start together
+            if not (own := self.check_pairing(connection)).stored:
+                self.blobs.put(*_ID_FILE, own.id.encode())
+                connection.execute(identity.update().values(stored=True))
 
     def wake(self) -> None:
         for sleeper in self.sleepers:

@@ -1,5 +1,7 @@
 """The first tables. A released migration is never edited."""
 
+import secrets
+
 import sqlalchemy as sa
 from alembic import op
 
@@ -10,10 +12,21 @@ _SERIAL = sa.BigInteger().with_variant(sa.Integer, "sqlite")
 
 
 def upgrade() -> None:
+    _identity()
     _jobs()
     _results()
     _access()
     _audit()
+
+
+def _identity() -> None:
+    table = op.create_table(
+        "identity",
+        sa.Column("id", sa.Text, nullable=False),
+        sa.Column("stored", sa.Boolean, nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_identity"),
+    )
+    op.bulk_insert(table, [{"id": secrets.token_hex(16), "stored": False}])
 
 
 def _jobs() -> None:
