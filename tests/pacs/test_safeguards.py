@@ -2,7 +2,8 @@
 
 import io
 import json
-from contextlib import nullcontext
+import sqlite3
+from contextlib import closing, nullcontext
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from threading import Thread
 from types import SimpleNamespace
@@ -12,6 +13,7 @@ from pydicom import Dataset, dcmread, uid
 
 from neurorad.core.bundle import ModelStore
 from neurorad.core.errors import InputError, ScopeError, UnavailableError
+from neurorad.gateway import checks
 from neurorad.gateway.access.caller import Caller, Scope
 from neurorad.gateway.jobs.fhir import lab_values
 from neurorad.gateway.jobs.records import Reference
@@ -246,10 +248,20 @@ def test_the_later_result_wins_across_time_zones():
     assert c3_of([observation(f"o{value}", "p", value, issued=at) for value, at in stamps.items()]) == 2
 
 
-def test_gateways_that_share_a_database_must_share_its_files(database, tmp_path):
+def test_gateways_that_share_a_database_must_share_its_files(database, tmp_path):  # noqa: F811
     for _ in range(2):
         JobStore(Settings(database_url=database.url, data_dir=tmp_path / "one")).database.close()
     with pytest.raises(InputError, match="do not belong together"):
         JobStore(Settings(database_url=database.url, data_dir=tmp_path / "two"))
     with pytest.raises(InputError, match="do not belong together"):
         JobStore(Settings(data_dir=tmp_path / "one"))
+
+
+def test_the_doctor_migrates_nothing(tmp_path):
+    settings = Settings(data_dir=tmp_path)
+    settings.store_folder.mkdir()
+    assert checks._store(settings)[0] == "warning"
+    with closing(sqlite3.connect(settings.store_folder / "jobs.sqlite")) as connection:
+        assert connection.execute("SELECT name FROM sqlite_master").fetchall() == []
+    JobStore(settings)
+    assert checks._store(settings)[0] == "ok"

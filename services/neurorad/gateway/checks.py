@@ -14,6 +14,7 @@ from cryptography.x509 import load_pem_x509_certificates
 
 from neurorad.core.errors import InputError, NeuroradError
 from neurorad.core.onnx import CUDA, Runtime, open_session
+from neurorad.gateway.jobs.database import is_current
 from neurorad.gateway.jobs.fhir import fhir_version
 from neurorad.gateway.jobs.rules import Rules
 from neurorad.gateway.jobs.store import JobStore
@@ -86,10 +87,18 @@ def _disk(settings: Settings) -> Finding:
 def _store(settings: Settings) -> Finding:
     if not settings.has_store():
         return "ok", f"The first job will make it in {settings.store_folder}." if settings.jobs else "Off."
-    store, trial = JobStore(settings), f"doctor-{secrets.token_hex(8)}"
+    store, trial = JobStore(settings, prepare=False), f"doctor-{secrets.token_hex(8)}"
+    with store.database.reading() as connection:
+        if current := is_current(connection):
+            store.check_pairing(connection)
     store.blobs.put(trial, "trial", b"trial")
     store.blobs.get(trial, "trial")
     store.blobs.remove(trial)
+    if not current:
+        return (
+            "warning",
+            "A gateway of this version will create or migrate the tables; back up any jobs first.",
+        )
     return "ok", "The database is up to date, and files can be written, read and removed."
 
 

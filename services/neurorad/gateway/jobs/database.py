@@ -6,6 +6,10 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from threading import Lock
 
+from alembic import command
+from alembic.config import Config
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
 from sqlalchemy import (
     ColumnElement,
     Connection,
@@ -37,15 +41,12 @@ _POSTGRES_TIMEOUTS = (
 
 
 class Database:
-    """Opening one creates the tables, or brings them up to date."""
-
     def __init__(self, url: str | None, folder: Path) -> None:
         self._engine = _postgres(url) if url else _sqlite(folder / SQLITE_FILE)
         self._is_sqlite = not url
         # SQLite makes a second writer poll with growing sleeps; a lock hands over at once.
         self._writer: AbstractContextManager[object] = Lock() if self._is_sqlite else nullcontext()
         self.now: ColumnElement[float] = literal_column(_CLOCKS[self._engine.name], Double[float]())
-        self._migrate()
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
@@ -72,24 +73,29 @@ class Database:
             cause = type(getattr(error, "orig", error)).__name__
             raise UnavailableError(f"The job database cannot be used ({cause}); try again later.") from None
 
-    def _migrate(self) -> None:
-        from alembic import command
-        from alembic.config import Config
-        from alembic.util import CommandError
-
-        config = Config()
-        config.set_main_option("script_location", f"{__package__}:migrations")
+    def migrate(self) -> None:
+        """Create the tables, or bring them up to date."""
         with self.writing() as connection:
             if not self._is_sqlite:  # replicas start together
                 connection.execute(text("SET LOCAL statement_timeout = 0"))
                 connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _MIGRATION_LOCK})
-            config.attributes["connection"] = connection
-            try:
-                command.upgrade(config, "head")
-            except CommandError:
-                raise InputError(
-                    "The job store was written by a later version of neurorad; install that version."
-                ) from None
+            if not is_current(connection):
+                command.upgrade(_migrations(connection), "head")
+
+
+def is_current(connection: Connection) -> bool:
+    """Return whether the tables need no migration. Those of a later version are refused."""
+    scripts = ScriptDirectory.from_config(_migrations(connection))
+    found = MigrationContext.configure(connection).get_current_revision()
+    if found and found not in (script.revision for script in scripts.walk_revisions()):
+        raise InputError("The job store was written by a later version of neurorad; install that version.")
+    return found == scripts.get_current_head()
+
+
+def _migrations(connection: Connection) -> Config:
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", f"{__package__}:migrations")
+    return config
 
 
 def _sqlite(path: Path) -> Engine:

@@ -26,7 +26,8 @@ _ID_FILE = ("store", "id")
 class JobStore:
     """Opening one creates it. Its methods raise UnavailableError while the database or storage is away."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, prepare: bool = True) -> None:
+        """Without `prepare`, the tables stay as they are, since an earlier version may be using them."""
         self.settings = settings
         folder = settings.store_folder
         if not (settings.database_url and settings.storage_url):
@@ -41,7 +42,9 @@ class JobStore:
         self.audit = Audit(self.database)
         self.credentials = Credentials(self.database, self.audit)
         self.sleepers: list[Event] = []  # this process's workers; other replicas poll
-        self._pair()
+        if prepare:
+            self.database.migrate()
+            self._pair()
 
     def check_pairing(self, connection: Connection) -> Row[Any]:
         """Return the database's identity, having refused a storage that is not the one it was used with."""
