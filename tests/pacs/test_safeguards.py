@@ -3,6 +3,7 @@
 import io
 import json
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, nullcontext
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from threading import Thread
@@ -10,6 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 from pydicom import Dataset, dcmread, uid
+from sqlalchemy import text
 
 from neurorad.core.bundle import ModelStore
 from neurorad.core.errors import InputError, ScopeError, UnavailableError
@@ -25,7 +27,7 @@ from neurorad.gateway.settings import Fhir, Peer
 from neurorad.settings import Settings
 from tests.dicom_series import save
 from tests.pacs.doubles import fhir_server, observation, patient
-from tests.pacs.servers import encoded
+from tests.pacs.servers import encoded, postgres
 from tests.pacs.studies import same_study, study
 from tests.pacs.test_fhir import C3
 from tests.pacs.test_store import (
@@ -33,6 +35,7 @@ from tests.pacs.test_store import (
     Bench,
     database,  # noqa: F401
 )
+from tests.stack import wait_for
 
 
 @pytest.mark.parametrize(
@@ -265,3 +268,16 @@ def test_the_doctor_migrates_nothing(tmp_path):
         assert connection.execute("SELECT name FROM sqlite_master").fetchall() == []
     JobStore(settings)
     assert checks._store(settings)[0] == "ok"
+
+
+def test_an_export_skips_no_entry_that_commits_late(tmp_path):
+    waiting = text("SELECT count(*) FROM pg_locks WHERE NOT granted")
+    with postgres() as server, ThreadPoolExecutor() as pool:
+        store = JobStore(Settings(database_url=server.url, data_dir=tmp_path))
+        with store.database.writing() as slow:
+            store.audit.add(slow, SENDER, "first")
+            store.audit.record(SENDER, "second")
+            export = pool.submit(lambda: "".join(store.audit.export()))
+            wait_for(lambda: export.done() or slow.scalar(waiting))
+        assert [json.loads(line)["action"] for line in export.result().splitlines()] == ["first", "second"]
+        store.database.close()

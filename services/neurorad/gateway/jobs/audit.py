@@ -12,6 +12,7 @@ from neurorad.gateway.jobs.database import Database
 from neurorad.gateway.jobs.schema import audit
 
 _PAGE = 1000
+_LOCK = 0x6175646974  # "audit"
 
 
 class Audit:
@@ -28,6 +29,7 @@ class Audit:
     ) -> None:
         """Record an act in the transaction that does it, so that neither happens alone."""
         about = {"job_id": job.id, "patient_id": job.patient_id, "study_uid": job.study_uid} if job else {}
+        self._database.lock(connection, _LOCK, shared=True)
         connection.execute(
             audit.insert().values(at=self._database.now),
             {"actor": caller.name, "address": caller.address, "action": action, "detail": detail, **about},
@@ -41,6 +43,8 @@ class Audit:
         """Yield the entries with an id above `after` as JSON lines, a page at a time."""
         while True:
             with self._database.reading() as connection:
+                # Ids may commit out of order, and a reader that passed one would never come back for it.
+                self._database.lock(connection, _LOCK)
                 query = select(audit).where(audit.c.id > after).order_by(audit.c.id).limit(_PAGE)
                 rows = connection.execute(query).all()
             if not rows:

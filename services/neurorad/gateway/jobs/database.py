@@ -18,8 +18,10 @@ from sqlalchemy import (
     create_engine,
     event,
     exc,
+    func,
     literal_column,
     make_url,
+    select,
     text,
 )
 
@@ -57,6 +59,12 @@ class Database:
     def reading(self) -> AbstractContextManager[Connection]:
         return self._transaction("BEGIN")
 
+    def lock(self, connection: Connection, key: int, shared: bool = False) -> None:
+        """Hold a lock until the transaction ends. SQLite needs none, as its writers take turns anyway."""
+        if not self._is_sqlite:
+            take = func.pg_advisory_xact_lock_shared if shared else func.pg_advisory_xact_lock
+            connection.execute(select(take(key)))
+
     def close(self) -> None:
         self._engine.dispose()
 
@@ -76,9 +84,9 @@ class Database:
     def migrate(self) -> None:
         """Create the tables, or bring them up to date."""
         with self.writing() as connection:
-            if not self._is_sqlite:  # replicas start together
+            if not self._is_sqlite:
                 connection.execute(text("SET LOCAL statement_timeout = 0"))
-                connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _MIGRATION_LOCK})
+            self.lock(connection, _MIGRATION_LOCK)  # replicas start together
             if not is_current(connection):
                 command.upgrade(_migrations(connection), "head")
 
