@@ -1,5 +1,6 @@
 """What keeps a result from being lost, or from going out when it should not."""
 
+import asyncio
 import io
 import json
 import sqlite3
@@ -10,6 +11,7 @@ from threading import Thread
 from types import SimpleNamespace
 
 import pytest
+from fastapi import Request
 from pydicom import Dataset, dcmread, uid
 from sqlalchemy import text
 
@@ -17,7 +19,10 @@ from neurorad.core.bundle import ModelStore
 from neurorad.core.errors import InputError, ScopeError, UnavailableError
 from neurorad.gateway import checks
 from neurorad.gateway.access.caller import Caller, Scope
+from neurorad.gateway.access.gate import Gate
+from neurorad.gateway.access.http import admit
 from neurorad.gateway.jobs.fhir import lab_values
+from neurorad.gateway.jobs.handle import StoreHandle
 from neurorad.gateway.jobs.records import Reference
 from neurorad.gateway.jobs.schema import deliveries, inputs, jobs, revisions
 from neurorad.gateway.jobs.store import JobStore
@@ -281,3 +286,26 @@ def test_an_export_skips_no_entry_that_commits_late(tmp_path):
             wait_for(lambda: export.done() or slow.scalar(waiting))
         assert [json.loads(line)["action"] for line in export.result().splitlines()] == ["first", "second"]
         store.database.close()
+
+
+@pytest.mark.parametrize(
+    ("scheme", "host", "origin", "own"),
+    [
+        ("http", "proxy.example", "https://proxy.example", True),
+        ("http", "proxy.example:8000", "http://proxy.example:8000", True),
+        ("http", "proxy.example:8000", "http://proxy.example:9000", False),
+        ("http", "proxy.example:8000", "https://proxy.example", False),
+        ("https", "proxy.example", "http://proxy.example", False),
+        ("http", "localhost", "https://localhost", False),
+    ],
+)
+def test_an_origin_on_another_port_or_scheme_is_another_site(scheme, host, origin, own):
+    settings = Settings(http_hosts=["proxy.example"], jobs=False)
+    gateway = SimpleNamespace(settings=settings, gate=Gate(settings, StoreHandle(settings)))
+    headers = [(b"host", host.encode()), (b"origin", origin.encode())]
+    request = Request({"type": "http", "scheme": scheme, "headers": headers})
+    with (
+        ThreadPoolExecutor() as pool,
+        nullcontext() if own else pytest.raises(ScopeError, match="another site"),
+    ):
+        pool.submit(asyncio.run, admit(gateway, request)).result()  # Playwright may hold this thread's loop

@@ -22,13 +22,14 @@ async def admit(gateway: Gateway, request: Request) -> Caller:
     """Return who is calling. The body is not read."""
     headers, trusted = request.headers, gateway.settings.http_hosts
     host, origin, site = headers.get("host", ""), headers.get("origin"), headers.get("sec-fetch-site")
+    name = _name(f"//{host}")
     # Browsers set these two, and a page cannot. Following a link to the review page changes nothing.
     if site:
         following_link = (request.method, request.scope["path"]) == ("GET", "/")
         foreign = site not in ("same-origin", "none") and not following_link
     else:
-        own = origin is None or origin.partition("://")[2] == host
-        foreign = not own and _name(origin or "") not in trusted
+        proxied = f"https://{host}" if name in trusted else None  # a proxy may have ended TLS
+        foreign = origin not in (None, f"{request.scope['scheme']}://{host}", proxied)
     if foreign:
         raise ScopeError("This request comes from a page of another site, which may not use this server.")
 
@@ -38,7 +39,7 @@ async def admit(gateway: Gateway, request: Request) -> Caller:
         headers.get("authorization", ""), address, session, _POLLING not in headers
     )
     # A site can point its own name at 127.0.0.1, and its page is then of the same origin.
-    if caller.name == ANONYMOUS and not (is_loopback(_name(f"//{host}")) or _name(f"//{host}") in trusted):
+    if caller.name == ANONYMOUS and not (is_loopback(name) or name in trusted):
         raise ScopeError("Without tokens, this server answers only to localhost and the names in http_hosts.")
     return caller
 
