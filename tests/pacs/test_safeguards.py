@@ -33,7 +33,7 @@ from neurorad.settings import Settings
 from tests.dicom_series import save
 from tests.pacs.doubles import fhir_server, observation, patient
 from tests.pacs.servers import encoded, postgres
-from tests.pacs.studies import same_study, study
+from tests.pacs.studies import procedure, same_study, study
 from tests.pacs.test_fhir import C3
 from tests.pacs.test_store import (
     SENDER,
@@ -309,3 +309,11 @@ def test_an_origin_on_another_port_or_scheme_is_another_site(scheme, host, origi
         nullcontext() if own else pytest.raises(ScopeError, match="another site"),
     ):
         pool.submit(asyncio.run, admit(gateway, request)).result()  # Playwright may hold this thread's loop
+
+
+@pytest.mark.parametrize("keyword", ["RequestedProcedureCodeSequence", "PerformedProtocolCodeSequence"])
+def test_a_procedure_code_counts_wherever_the_header_has_it(small, tmp_path, keyword):
+    bench = bench_of(tmp_path, rules=[{"name": "coded", "eligible": {"procedure_codes": ["X"]}}])
+    bench.receive(study(small, **{keyword: procedure("X")}))
+    bench.worker.step()
+    assert [job.state for job in bench.rows()] == ["done"]

@@ -15,7 +15,7 @@ from pydicom.uid import UID, ImplicitVRLittleEndian, MRImageStorage
 from neurorad.core.errors import InputError
 from neurorad.formats.dicom.quiet import DAMAGED
 
-_AFTER_IMAGE_GROUPS = 0x00300000  # nothing that we use of a classic slice comes later
+_AFTER_IMAGE_GROUPS = 0x00300000  # nothing that describes a classic slice comes later, but procedure codes do
 _PIXEL_DATA = 0x7FE00010
 _FLOAT_PIXEL_DATA = (0x7FE00008, 0x7FE00009)
 _TRAILING_GROUPS = (0x7FE1, 0xFFFA, 0xFFFC)  # vendors' raw data, signatures and padding
@@ -30,13 +30,13 @@ class Parsed(NamedTuple):
     span: tuple[int, int] | None  # offset and length of the pixel data; None without any, or for a float map
 
 
-def parse(stream: IO[bytes]) -> Parsed:
+def parse(stream: IO[bytes], all_groups: bool = False) -> Parsed:
     """Read up to the pixels. pydicom converts values on first use, so use them under `quiet_pydicom`."""
     if (syntax := _read_syntax(stream)) is None:
         return Parsed(Dataset(), ImplicitVRLittleEndian, None)
     start = stream.tell()
     # Philips' private groups are most of a slice's header. A zip member would be unpacked to reach its end.
-    shortcut = not syntax.is_compressed and isinstance(getattr(stream, "raw", None), FileIO)
+    shortcut = not (all_groups or syntax.is_compressed) and isinstance(getattr(stream, "raw", None), FileIO)
     header, stop = _read_until(_AFTER_IMAGE_GROUPS if shortcut else _FLOAT_PIXEL_DATA[0], stream, syntax)
     if shortcut and stop and _AFTER_IMAGE_GROUPS <= stop.tag < _FLOAT_PIXEL_DATA[0]:
         if span := _pixels_at_end(header, stream, syntax):

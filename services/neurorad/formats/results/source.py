@@ -79,7 +79,7 @@ class Source:
 
 def read_header(opener: Opener) -> Dataset:
     with refusing(DAMAGED), opener() as stream:
-        return parse(stream).header
+        return parse(stream, all_groups=True).header
 
 
 def text(header: Dataset, keyword: str) -> str:

@@ -34,6 +34,7 @@ class Intake:
     def __init__(self, store: JobStore, rules: Rules) -> None:
         self._store, self._rules = store, rules
         self._patterns = {rule.series for rule in store.settings.all_rules}
+        self._needs_codes = any(one.eligible and one.eligible.procedure_codes for one in store.settings.rules)
 
     def receive(
         self, path: Path, sender: Caller, for_job: JobRow | None = None, moved: bool = False
@@ -46,7 +47,7 @@ class Intake:
         if size > settings.max_upload_bytes:
             raise LimitError(f"The object is larger than the limit of {settings.max_upload_bytes:,} bytes.")
         with refusing(DAMAGED), path.open("rb") as stream:
-            header, _, span = parse(stream)
+            header, _, span = parse(stream, all_groups=self._needs_codes)
             dropped = Received(text(header, "SOPClassUID"), text(header, "SOPInstanceUID"), kept=False)
             if not any(wants_series(pattern, header) for pattern in self._patterns):
                 return dropped
