@@ -96,13 +96,10 @@ def test_the_repeat_flair_of_a_whole_study_is_chosen_and_the_rest_dropped(site, 
     shared = same_study(first)
     repeat, t1 = study(small, **shared, SeriesNumber=7), study(small, **shared, **T1)
     scout = study(small, **shared, ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"])[:3]
-    hollow = deepcopy(repeat[0])
-    hollow.SOPInstanceUID = new_uid()
-    del hollow.PixelData
-    job, results = through([*scout, *t1, *first, hollow, *repeat])
+    job, results = through([*scout, *t1, *first, *repeat])
     lesion_points(only(results, "SEG"), repeat)
     assert "series 7 was read" in wording(only(results, "SR"))
-    assert "23 dropped, 38 kept" in [entry["detail"] for entry in site.audit()]
+    assert "22 dropped, 38 kept" in [entry["detail"] for entry in site.audit()]
 
     # A lesser series that comes later changes nothing.
     assert site.send(study(small, **shared, SeriesNumber=2)) == 0

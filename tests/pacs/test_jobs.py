@@ -71,7 +71,7 @@ def test_an_unreadable_upload_ends_as_a_refusal_with_the_cause(site):
         ("", {"study_uid": MARKER, "source": "orthanc"}, 400, "study_uid"),
         ("", {"source": "orthanc"}, 400, "one of accession_number and study_uid"),
         ("", {"study_uid": "1.2", "source": "OTHER@127.0.0.1:1"}, 400, "must name a peer"),
-        ("", {"study_uid": "1.2", "source": "orthanc", "model": "lab"}, 400, "needs one"),
+        ("", {"study_uid": "1.2", "source": "orthanc", "model": "lab"}, 403, "No rule lets this token pull"),
         ("", {"study_uid": "1.2", "source": "orthanc", "clinical": {"agee": 5}}, 400, "does not use agee"),
         ("?rule=lab", {"study_uid": "1.2", "source": "orthanc"}, 403, "senders"),
         (f"?rule={MARKER * 20}", {}, 400, "`rule` cannot be used"),

@@ -89,7 +89,11 @@ def test_a_reviewer_looks_corrects_releases_downloads_and_deletes(
     (tmp_path / "mask.nii.gz").write_bytes(gzip.compress(drawn.to_nifti().to_bytes()))
     with page.expect_file_chooser() as chooser:
         page.get_by_role("button", name="Replace mask").click()
-    chooser.value.set_files(tmp_path / "mask.nii.gz")
+    address = page.evaluate("location.hash")
+    page.evaluate("location.hash = '0'.repeat(32)")  # as the Back button may, while a file is being chosen
+    with page.expect_response("**/mask"):
+        chooser.value.set_files(tmp_path / "mask.nii.gz")
+    page.evaluate("address => location.hash = address", address)
     expect(page.locator("#headline")).to_contain_text(f"{drawn.volume_ml:.1f} ml")
     page.get_by_role("button", name="Release revision 2").click()
     expect(page.locator("#details")).to_contain_text("archive: delivered")

@@ -78,7 +78,7 @@ def test_orthanc_routes_a_study_by_dicomweb_and_its_results_start_nothing(site, 
 
     before = dropped()
     orthanc.http.post("/dicom-web/servers/neurorad/stow", json=route).raise_for_status()
-    orthanc.http.post("/modalities/neurorad/store", json=route["Resources"]).raise_for_status()
+    assert site.send(results, "ORTHANC") == 0
     assert dropped() - before == 2 * len(results)
     assert len(site.jobs(sources)) == 1
     assert site.http.get(f"/v1/jobs/{job['id']}").json() == job

@@ -70,7 +70,8 @@ class Bench:
         self.execute(jobs.update().values(lease_until=0))
 
     def files(self):
-        return [path for path in (self.store.settings.store_folder / "files").rglob("*") if path.is_file()]
+        folder = self.store.settings.store_folder / "files"
+        return [path for path in folder.rglob("*") if path.is_file() and path != folder / "store/id"]
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
