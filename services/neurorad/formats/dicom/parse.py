@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from io import SEEK_END, FileIO
+from io import SEEK_CUR, SEEK_END, FileIO
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -15,11 +15,12 @@ from pydicom.uid import UID, ImplicitVRLittleEndian, MRImageStorage
 from neurorad.core.errors import InputError
 from neurorad.formats.dicom.quiet import DAMAGED
 
-_AFTER_IMAGE_GROUPS = 0x00300000  # nothing that we use of a classic slice comes later
+_AFTER_IMAGE_GROUPS = 0x00300000  # nothing that describes a classic slice comes later, but procedure codes do
 _PIXEL_DATA = 0x7FE00010
 _FLOAT_PIXEL_DATA = (0x7FE00008, 0x7FE00009)
 _TRAILING_GROUPS = (0x7FE1, 0xFFFA, 0xFFFC)  # vendors' raw data, signatures and padding
 _UNDEFINED_LENGTH = 0xFFFFFFFF
+_ITEM, _DELIMITER = b"\xfe\xff\x00\xe0", b"\xfe\xff\xdd\xe0"
 _MAX_ELEMENT_BYTES = 2**28
 
 
@@ -29,13 +30,13 @@ class Parsed(NamedTuple):
     span: tuple[int, int] | None  # offset and length of the pixel data; None without any, or for a float map
 
 
-def parse(stream: IO[bytes]) -> Parsed:
+def parse(stream: IO[bytes], all_groups: bool = False) -> Parsed:
     """Read up to the pixels. pydicom converts values on first use, so use them under `quiet_pydicom`."""
     if (syntax := _read_syntax(stream)) is None:
         return Parsed(Dataset(), ImplicitVRLittleEndian, None)
     start = stream.tell()
     # Philips' private groups are most of a slice's header. A zip member would be unpacked to reach its end.
-    shortcut = not syntax.is_compressed and isinstance(getattr(stream, "raw", None), FileIO)
+    shortcut = not (all_groups or syntax.is_compressed) and isinstance(getattr(stream, "raw", None), FileIO)
     header, stop = _read_until(_AFTER_IMAGE_GROUPS if shortcut else _FLOAT_PIXEL_DATA[0], stream, syntax)
     if shortcut and stop and _AFTER_IMAGE_GROUPS <= stop.tag < _FLOAT_PIXEL_DATA[0]:
         if span := _pixels_at_end(header, stream, syntax):
@@ -51,6 +52,17 @@ def parse(stream: IO[bytes]) -> Parsed:
     if stop.tag in _FLOAT_PIXEL_DATA or stop.tag >> 16 in _TRAILING_GROUPS:
         return Parsed(header, syntax, None)
     raise InputError(DAMAGED)  # a wrong length has led the parser astray
+
+
+def holds_all_pixels(stream: IO[bytes], span: tuple[int, int]) -> bool:
+    """Compressed pixels state no length, so their items are followed to the delimiter (PS3.5 A.4)."""
+    offset, length = span
+    if length != _UNDEFINED_LENGTH:
+        return offset + length <= stream.seek(0, SEEK_END)
+    stream.seek(offset)
+    while (item := stream.read(8)).startswith(_ITEM):
+        stream.seek(int.from_bytes(item[4:], "little"), SEEK_CUR)
+    return item.startswith(_DELIMITER) and len(item) == 8
 
 
 class _Stop(NamedTuple):

@@ -29,7 +29,7 @@ from neurorad.formats.results.source import Source, read_header
 from neurorad.gateway.access.caller import hashed
 from neurorad.gateway.jobs.outputs import write_revision
 from neurorad.gateway.jobs.records import HIDDEN, Content, Subject
-from neurorad.gateway.jobs.rules import is_eligible
+from neurorad.gateway.jobs.rules import check_eligible
 from neurorad.gateway.jobs.schema import inputs, jobs
 from neurorad.gateway.jobs.store import JobRow, JobStore
 from neurorad.gateway.jobs.subject import subject_of
@@ -38,6 +38,10 @@ from neurorad.gateway.settings import Rule
 
 Predict = Callable[[Bundle, Study, Clinical], Future[Result]]
 _TWO_PATIENTS = "This study's UID has come with two patient ids. Delete the wrong job, then retry the other."
+_OTHER_SERIES = (
+    "The replacement mask was not drawn on the series that is now chosen. Go back to the model's mask, and "
+    "correct that if need be."
+)
 
 
 class Parked(Exception):
@@ -83,6 +87,7 @@ class Analysis:
             rows = connection.execute(select(inputs).filter_by(job_id=job.id).order_by("name")).all()
         if latest and job.examined == job.version:  # only a lab value can be new
             subject = Subject(**job.subject) if job.subject else None
+            check_eligible(self.rule, subject, job.origin)
             standing = Outcome(subject, self._gather(subject), Content(**latest.content))
             if standing.gathered.values == standing.content.values:
                 return standing
@@ -97,6 +102,11 @@ class Analysis:
                 raise Parked(
                     scan.refusal or "The scan is not DICOM, so there is no study to send results to."
                 )
+            series_uid = scan.series.identity.series_uid if scan.series else None
+            masks = (row for row in rows if row.role == "mask")
+            # An upload's images never change, but a repeat scan on the same grid may join any other job.
+            if job.origin != "upload" and series_uid and any(row.drawn_on != series_uid for row in masks):
+                raise Parked(_OTHER_SERIES)
             subject = subject_of(scan.source.header) if scan.source else None
             gathered = self._gather(subject)
 
@@ -125,6 +135,7 @@ class Analysis:
                     raise Parked(f"The replacement mask cannot be used. {error}") from None
                 findings = replace(findings, messages=(str(error),))
             content = write_revision(store.blobs, job.id, findings, gathered.values, scan.source, image)
+        content = content.model_copy(update={"source_series_uid": series_uid})
         return Outcome(subject, gathered, content, fingerprint)
 
     def _gather(self, subject: Subject | None) -> Gathered:
@@ -154,8 +165,7 @@ class Analysis:
 
     def _check_patient(self, source: Source) -> None:
         subject, store = subject_of(source.header), self.store
-        if self.job.origin != "push" and not is_eligible(self.rule, source.header, requested=True):
-            raise Parked(f"The patient is not eligible under the rule {self.rule.name}.")
+        check_eligible(self.rule, subject, self.job.origin)
         if subject.study_uid and store.settings.destinations(self.rule):
             other = exists().where(
                 jobs.c.study_uid == subject.study_uid,

@@ -14,8 +14,8 @@ from neurorad.core.layout import Layout
 from neurorad.core.study import Clinical
 from neurorad.gateway.access.caller import Caller, hashed
 from neurorad.gateway.jobs.intake import sha256_of
-from neurorad.gateway.jobs.records import Reference, State
-from neurorad.gateway.jobs.rules import Rules
+from neurorad.gateway.jobs.records import Content, Reference, State, Subject
+from neurorad.gateway.jobs.rules import Rules, check_eligible
 from neurorad.gateway.jobs.schema import deliveries, inputs
 from neurorad.gateway.jobs.store import JobRow, JobStore
 
@@ -70,7 +70,9 @@ class Desk:
             with self._changing(job_id) as (connection, job):
                 connection.execute(inputs.delete().where(inputs.c.job_id == job.id, inputs.c.role == "mask"))
                 if rows:
-                    connection.execute(inputs.insert(), rows)
+                    latest = store.latest(connection, job)
+                    shown = Content(**latest.content).source_series_uid if latest else None
+                    connection.execute(inputs.insert().values(drawn_on=shown), rows)
                 store.run_again(connection, job)
                 store.audit.add(connection, caller, "mask_replaced" if rows else "mask_removed", job)
         except UnknownJobError:
@@ -85,30 +87,34 @@ class Desk:
             if latest is None or latest.number != number or job.examined != job.version:
                 raise ConflictError("The study has changed since that revision; look at the latest one.")
             if latest.released_at is None:
-                destinations = store.settings.destinations(self._rules.of_job(job.rule, job.origin))
-                store.release(connection, job, number, destinations, caller)
+                store.release(connection, job, number, self._destinations(job), caller)
                 store.settle(connection, job)
 
     def retry(self, job_id: str, caller: Caller) -> None:
-        """Look at the study again, and resend its latest released revision to the rule's destinations."""
+        """Fetch a pull again, look at the study again, and resend its latest released revision."""
         store = self._store
         with self._changing(job_id) as (connection, job):
-            destinations = store.settings.destinations(self._rules.of_job(job.rule, job.origin))
             own, owed = deliveries.c.job_id == job.id, deliveries.c.delivered_at.is_(None)
             if sent := store.latest(connection, job, released=True):
+                destinations = self._destinations(job)
                 wanted = deliveries.c.destination.in_(destinations)
                 again = (deliveries.c.revision == sent.number) & wanted
                 connection.execute(deliveries.delete().where(own, again | (owed & ~wanted)))
                 connection.execute(deliveries.update().where(own, owed).values(due_at=store.database.now))
                 store.send(connection, job, sent.number, destinations)
-            unfetched = job.origin == "pull" and not store.latest(connection, job)
-            store.run_again(connection, job, state=State.PULLING if unfetched else State.QUEUED)
+            store.run_again(connection, job, unfetched=job.origin == "pull")
             store.audit.add(connection, caller, "retried", job)
 
     def delete(self, job_id: str, caller: Caller) -> None:
         with self._changing(job_id) as (connection, job):
             self._store.audit.add(connection, caller, "deleted", job, f"while {job.state}")
             self._store.condemn(connection, job)
+
+    def _destinations(self, job: JobRow) -> tuple[str, ...]:
+        """Return where the job's results go now, or raise if its patient is no longer eligible."""
+        rule = self._rules.of_job(job.rule)
+        check_eligible(rule, Subject(**job.subject) if job.subject else None, job.origin)
+        return self._store.settings.destinations(rule)
 
     def _submit(
         self,
@@ -132,8 +138,9 @@ class Desk:
                 with store.locked(job.id) as (connection, job):
                     if stored:
                         connection.execute(inputs.insert(), stored)
-                    state = State.PULLING if origin == "pull" else State.QUEUED
-                    store.run_again(connection, job, state=state, key=key, request_digest=digest)
+                    store.run_again(
+                        connection, job, unfetched=origin == "pull", key=key, request_digest=digest
+                    )
                     store.audit.add(connection, caller, "requested" if origin == "pull" else "sent", job)
             except exc.IntegrityError:  # its twin was first
                 store.purge(job)

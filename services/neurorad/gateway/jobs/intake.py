@@ -11,7 +11,7 @@ from pydicom.dataset import Dataset
 from sqlalchemy import exc, select
 
 from neurorad.core.errors import InputError, LimitError, UnavailableError, UnknownJobError
-from neurorad.formats.dicom.parse import parse
+from neurorad.formats.dicom.parse import holds_all_pixels, parse
 from neurorad.formats.dicom.quiet import DAMAGED
 from neurorad.formats.files import refusing
 from neurorad.formats.results.source import text
@@ -23,8 +23,6 @@ from neurorad.gateway.jobs.store import JobRow, JobStore
 from neurorad.gateway.jobs.subject import subject_of
 from neurorad.gateway.settings import Rule
 
-_UNDEFINED_LENGTH = 0xFFFFFFFF
-
 
 class Received(NamedTuple):
     sop_class: str
@@ -35,24 +33,32 @@ class Received(NamedTuple):
 class Intake:
     def __init__(self, store: JobStore, rules: Rules) -> None:
         self._store, self._rules = store, rules
-        self._patterns = {None, *(rule.series for rule in store.settings.rules)}  # a pull may have no rule
+        self._patterns = {rule.series for rule in store.settings.all_rules}
+        self._needs_codes = any(one.eligible and one.eligible.procedure_codes for one in store.settings.rules)
 
-    def receive(self, path: Path, sender: Caller, for_job: JobRow | None = None) -> Received:
-        """Add the file to each job that wants it, or only to `for_job`, which has fetched it."""
+    def receive(
+        self, path: Path, sender: Caller, for_job: JobRow | None = None, moved: bool = False
+    ) -> Received:
+        """Add the file to each job that wants it.
+
+        One that `for_job` has fetched, or that our own C-MOVE has `moved`, goes only to the job that asked.
+        """
         settings, size = self._store.settings, path.stat().st_size
         if size > settings.max_upload_bytes:
             raise LimitError(f"The object is larger than the limit of {settings.max_upload_bytes:,} bytes.")
         with refusing(DAMAGED), path.open("rb") as stream:
-            header, _, span = parse(stream)
+            header, _, span = parse(stream, all_groups=self._needs_codes)
             dropped = Received(text(header, "SOPClassUID"), text(header, "SOPInstanceUID"), kept=False)
-            if not (span and any(wants_series(pattern, header) for pattern in self._patterns)):
+            if not any(wants_series(pattern, header) for pattern in self._patterns):
                 return dropped
-            subject, rules = subject_of(header), self._rules.for_image(header, sender)
+            whole = span is not None and holds_all_pixels(stream, span)
+            subject = subject_of(header)
+            rules = self._rules.for_image(header, subject, sender)
         # Were a cut-off image kept, its whole copy would later be ignored as a repeat.
-        if not (subject.study_uid and dropped.sop_uid) or (span[1] != _UNDEFINED_LENGTH and sum(span) > size):
+        if not (whole and subject.study_uid and dropped.sop_uid):
             raise InputError(DAMAGED)
 
-        askers = [for_job] if for_job else self._pulling(subject)
+        askers = [for_job] if for_job else self._pulling(subject) if moved else ()
         owners = [job for job in askers if self._wants(job, header)]
         if not askers:
             owners = [self._job_for(rule, subject, sender) for rule in rules]
@@ -61,20 +67,18 @@ class Intake:
         return dropped._replace(kept=bool(owners))
 
     def _wants(self, job: JobRow, header: Dataset) -> bool:
-        return wants_series(self._rules.of_job(job.rule, job.origin).series, header)
+        return wants_series(self._rules.of_job(job.rule).series, header)
 
     def _pulling(self, subject: Subject) -> Sequence[JobRow]:
         """Return the jobs that a C-MOVE is filling just now, perhaps from another replica."""
         database = self._store.database
-        if not any(peer.retrieve == "move" for peer in self._store.settings.peers.values()):
-            return ()
         with database.reading() as connection:
             query = select(jobs).where(jobs.c.study_uid == subject.study_uid, jobs.c.state == State.PULLING)
             return connection.execute(query.where(jobs.c.lease_until > database.now)).all()
 
     def _job_for(self, rule: Rule, subject: Subject, sender: Caller) -> JobRow:
         model = self._rules.model(rule)
-        key = hashed(json.dumps(["push", subject.study_uid, subject.patient_id, model]))
+        key = hashed(json.dumps(["push", subject.study_uid, subject.patient_id, model, rule.name]))
         if (job := self._store.by_key(key)) is None:
             with suppress(exc.IntegrityError):  # another association was first
                 return self._store.create("push", sender, model, key=key, rule=rule.name, **about(subject))

@@ -31,12 +31,14 @@ class Subject(BaseModel):
 
     patient_name: str = ""
     patient_id: str = ""
+    issuer: str = ""  # of the patient id
     birth_date: str = ""  # YYYYMMDD
     sex: Literal["M", "F", "O", ""] = ""
     age_years: float | None = None
     study_uid: str = ""
     accession_number: str = ""
     scanned_at: datetime | None = None
+    procedure_codes: list[str] = []
 
 
 class Value(BaseModel):
@@ -68,6 +70,7 @@ class Content(BaseModel):
     messages: list[str]
     result: dict[str, Any] | None = Field(None, description="As /v1/predict answers, without the mask.")
     values: dict[str, Value] = {}
+    source_series_uid: str | None = None
     replaces: int | None = None
     view: View | None = None
     files: list[ResultFile] = []

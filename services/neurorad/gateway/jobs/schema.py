@@ -6,6 +6,7 @@ Times are seconds since 1970 on the database's clock, so that replicas need not 
 from sqlalchemy import (
     JSON,
     BigInteger,
+    Boolean,
     Column,
     Double,
     ForeignKey,
@@ -28,6 +29,14 @@ metadata = MetaData(
 _SERIAL = BigInteger().with_variant(Integer, "sqlite")
 _JSON = JSON(none_as_null=True)
 
+# One row. The storage holds the same id, so that no gateway pairs this database with other files.
+identity = Table(
+    "identity",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("stored", Boolean, nullable=False),  # the storage has been given the id
+)
+
 jobs = Table(
     "jobs",
     metadata,
@@ -39,6 +48,7 @@ jobs = Table(
     Column("rule", Text),
     Column("model", Text, nullable=False),
     Column("request", _JSON),  # a pull's peer and reference, or how to read an upload
+    Column("unfetched", Boolean, nullable=False),  # a pull that is asked for and has not come to its end
     Column("study_uid", Text, index=True),
     Column("patient_id", Text),
     Column("subject", _JSON),
@@ -66,6 +76,7 @@ inputs = Table(
     Column("name", Text, primary_key=True),  # the SOP instance UID, or a number for an upload
     Column("sha256", Text, nullable=False),  # also the file's name in the job's folder
     Column("size", BigInteger, nullable=False),
+    Column("drawn_on", Text),  # for a replacement mask, the UID of the series that was on show
 )
 
 revisions = Table(

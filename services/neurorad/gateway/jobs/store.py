@@ -16,16 +16,18 @@ from neurorad.gateway.jobs.audit import Audit
 from neurorad.gateway.jobs.blobs import Blobs, Bucket, Folder
 from neurorad.gateway.jobs.database import Database
 from neurorad.gateway.jobs.records import State
-from neurorad.gateway.jobs.schema import deliveries, jobs, revisions
+from neurorad.gateway.jobs.schema import deliveries, identity, jobs, revisions
 from neurorad.settings import Settings
 
 JobRow = Row[Any]
+_ID_FILE = ("store", "id")
 
 
 class JobStore:
     """Opening one creates it. Its methods raise UnavailableError while the database or storage is away."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, prepare: bool = True) -> None:
+        """Without `prepare`, the tables stay as they are, since an earlier version may be using them."""
         self.settings = settings
         folder = settings.store_folder
         if not (settings.database_url and settings.storage_url):
@@ -40,6 +42,27 @@ class JobStore:
         self.audit = Audit(self.database)
         self.credentials = Credentials(self.database, self.audit)
         self.sleepers: list[Event] = []  # this process's workers; other replicas poll
+        if prepare:
+            self.database.migrate()
+            self._pair()
+
+    def check_pairing(self, connection: Connection) -> Row[Any]:
+        """Return the database's identity, having refused a storage that is not the one it was used with."""
+        own = connection.execute(select(identity)).one()
+        found = self.blobs.get(*_ID_FILE) if self.blobs.has(*_ID_FILE) else None
+        if found != own.id.encode() and (found or own.stored):
+            raise InputError(
+                "The job store's database and files do not belong together. Give all gateways of one "
+                "database the same storage_url or data_dir, and restore both from one backup."
+            )
+        return own
+
+    def _pair(self) -> None:
+        with self.database.writing() as connection:
+            connection.execute(select(identity).with_for_update())  # replicas start together
+            if not (own := self.check_pairing(connection)).stored:
+                self.blobs.put(*_ID_FILE, own.id.encode())
+                connection.execute(identity.update().values(stored=True))
 
     def wake(self) -> None:
         for sleeper in self.sleepers:
@@ -56,7 +79,7 @@ class JobStore:
         row |= {"state": State.ARRIVING, "reason": ""}
         times = {"created_at": now, "received_at": now, "due_at": now + 2 * self.settings.timeout_s}
         with self.database.writing() as connection:
-            values = {"entered": {}, "found": {}, **counters, **row, **times, **columns}
+            values = {"entered": {}, "found": {}, "unfetched": False, **counters, **row, **times, **columns}
             return connection.execute(jobs.insert().values(values).returning(jobs)).one()
 
     def by_key(self, key: str) -> JobRow | None:
@@ -77,7 +100,7 @@ class JobStore:
 
     def run_again(self, connection: Connection, job: JobRow, delay_s: float = 0, **columns: object) -> None:
         """Note that the inputs have changed. A run that is under way will see this and keep nothing."""
-        state = State.PULLING if job.state == State.PULLING else State.QUEUED
+        state = State.PULLING if columns.get("unfetched", job.unfetched) else State.QUEUED
         fresh = {"state": state, "reason": "", "attempts": 0, "crashes": 0, "finished_at": None}
         due = {"version": job.version + 1, "due_at": self.database.now + delay_s}
         self.update(connection, job, **(fresh | due | columns))
@@ -105,7 +128,7 @@ class JobStore:
             )
 
     def settle(self, connection: Connection, job: JobRow) -> None:
-        """Set the state of a job whose latest revision is released. It is done only if nothing is owed."""
+        """Set the state of a job that waits for no value and no release. It is done if nothing is owed."""
         owed = exists().where(deliveries.c.job_id == job.id, deliveries.c.delivered_at.is_(None))
         if connection.scalar(select(owed)):
             reason = job.reason if job.state == State.DELIVERING else ""

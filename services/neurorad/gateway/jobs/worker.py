@@ -81,7 +81,7 @@ class Worker:
             return
         if job.crashes > MAX_CRASHES:
             raise Parked(f"The analysis broke off {MAX_CRASHES} times in a row; the server's log says where.")
-        rule = self._rules.of_job(job.rule, job.origin)
+        rule = self._rules.of_job(job.rule)
         if job.state == State.PULLING:
             self._pull(job)
             return
@@ -99,12 +99,12 @@ class Worker:
         if name not in self._settings.all_peers:
             raise Parked("The settings no longer have the peer to pull this study from.")
         pacs, intake = connect(self._settings, name), Intake(store, self._rules)
-        study_uid = pacs.find(job.request["accession_number"], job.request["study_uid"])
+        study_uid = pacs.find(job.request["accession_number"], job.study_uid or job.request["study_uid"])
         with self._owned(job) as (connection, _):
             store.update(connection, job, study_uid=study_uid)
         pacs.retrieve(study_uid, lambda path: intake.receive(path, Caller(f"peer:{name}"), job))
         with self._owned(job) as (connection, current):
-            store.run_again(connection, current, state=State.QUEUED, lease=None, lease_until=None)
+            store.run_again(connection, current, unfetched=False, lease=None, lease_until=None)
             store.audit.add(connection, SYSTEM, "pulled", current, name)
 
     def _conclude(self, job: JobRow, rule: Rule, bundle: Bundle, outcome: Outcome) -> None:
@@ -143,7 +143,7 @@ class Worker:
             elif latest.released_at is None and reviewed and destinations:
                 store.update(connection, job, state=State.REVIEW, reason="", finished_at=None)
             else:
-                if latest.released_at is None:
+                if latest.released_at is None and not reviewed:  # the rule may gain a destination
                     store.release(connection, current, latest.number, destinations, SYSTEM)
                 store.settle(connection, current)
 
@@ -166,7 +166,7 @@ class Worker:
     ) -> None:
         with self._owned(job) as (connection, current):
             self._store.update(connection, job, lease=None, lease_until=None)
-            if current.version == job.version or current.state == State.PULLING:
+            if current.version == job.version or job.state == State.PULLING:
                 counts = {"attempts": job.attempts + 1, "crashes": job.crashes - (not crashed)}
                 due_at = None if wait_s is None else self._now + wait_s
                 self._store.update(connection, job, state=state, reason=reason, due_at=due_at, **counts)

@@ -1,5 +1,7 @@
 """The first tables. A released migration is never edited."""
 
+import secrets
+
 import sqlalchemy as sa
 from alembic import op
 
@@ -10,10 +12,21 @@ _SERIAL = sa.BigInteger().with_variant(sa.Integer, "sqlite")
 
 
 def upgrade() -> None:
+    _identity()
     _jobs()
     _results()
     _access()
     _audit()
+
+
+def _identity() -> None:
+    table = op.create_table(
+        "identity",
+        sa.Column("id", sa.Text, nullable=False),
+        sa.Column("stored", sa.Boolean, nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_identity"),
+    )
+    op.bulk_insert(table, [{"id": secrets.token_hex(16), "stored": False}])
 
 
 def _jobs() -> None:
@@ -27,6 +40,7 @@ def _jobs() -> None:
         sa.Column("rule", sa.Text),
         sa.Column("model", sa.Text, nullable=False),
         sa.Column("request", sa.JSON),
+        sa.Column("unfetched", sa.Boolean, nullable=False),
         sa.Column("study_uid", sa.Text),
         sa.Column("patient_id", sa.Text),
         sa.Column("subject", sa.JSON),
@@ -56,6 +70,7 @@ def _jobs() -> None:
         sa.Column("name", sa.Text, nullable=False),
         sa.Column("sha256", sa.Text, nullable=False),
         sa.Column("size", sa.BigInteger, nullable=False),
+        sa.Column("drawn_on", sa.Text),
         sa.PrimaryKeyConstraint("job_id", "role", "name", name="pk_inputs"),
         sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], name="fk_inputs_job_id", ondelete="CASCADE"),
     )
