@@ -47,6 +47,18 @@ class FeatureSettings(Record):
     spacing_mm: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (5.0, 1.0, 1.0)  # slice, row, column
 
 
+class BoldSettings(Record):
+    """How BOLD becomes mALFF and mReHo. The defaults are the network paper's."""
+
+    drop_volumes: int = Field(10, ge=0)
+    band_hz: tuple[PositiveFloat, PositiveFloat] = (0.01, 0.1)
+    smoothing_fwhm_mm: float = Field(4.0, ge=0)
+    global_signal: bool = True  # regress it out
+    fractional: bool = False  # fALFF in place of ALFF
+    max_shift_mm: PositiveFloat = 1.0
+    max_turn_degrees: PositiveFloat = 1.0
+
+
 class ClinicalVariable(Record):
     name: str
     unit: str = ""
