@@ -1,0 +1,1 @@
+"""From a BOLD run to maps of ALFF and ReHo."""
