@@ -2,17 +2,16 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Self
 
 import yaml
 from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, model_validator
 
 from neurorad.core.bundle import first_problem, shipped_models
 from neurorad.core.errors import InputError
-from neurorad.core.manifest import ClinicalVariable, FeatureSettings, ModelName, Record, SegmenterSettings
+from neurorad.core.manifest import ClinicalVariable, FeatureSettings, ModelName, Record
 from neurorad.features.names import FEATURE_NAMES
-
-Share = Annotated[float, Field(ge=0, le=1)]
+from neurorad.training.segmenter_recipe import SegmenterRecipe, Share
 
 
 class SplitSettings(Record):
@@ -24,37 +23,6 @@ class SplitSettings(Record):
     def _leaves_some_for_training(self) -> Self:
         if self.validation + self.test > 0.8:
             raise ValueError("validation and test together may take at most 0.8")
-        return self
-
-
-class Augmentation(Record):
-    """The share of training crops that gets each change."""
-
-    thick_slices: Share = 0.0
-    skull_stripping: Share = 0.0
-    synthetic_lesions: Share = 0.0
-    lesion_contrast: Share = 0.0
-
-
-class SegmenterRecipe(Record):
-    network: SegmenterSettings = SegmenterSettings()
-    steps: PositiveInt
-    batch: int = Field(12, ge=2)
-    crop: PositiveInt = 128  # pixels a side
-    lesion_share: Share = 0.6  # of crops that are placed on a lesion
-    site_weights: dict[str, PositiveFloat] = Field({})  # how much more often a site's patients are drawn
-    site_groups: dict[str, str] = Field({})  # a name for sites that are reported together
-    optimiser: Literal["adamw", "muon"] = "adamw"
-    learning_rate: PositiveFloat = 3e-3
-    weight_decay: float = Field(0.01, ge=0)
-    bfloat16: bool = False  # about twice as fast on processors that have it, far slower on others
-    validate_every: PositiveInt = 1000
-    augmentation: Augmentation = Augmentation()
-
-    @model_validator(mode="after")
-    def _crop_fits(self) -> Self:
-        if self.crop % self.network.size_multiple:
-            raise ValueError(f"crop must be a multiple of {self.network.size_multiple}")
         return self
 
 

@@ -14,7 +14,8 @@ from neurorad.model import load_model
 from neurorad.training.card import card_page, model_card
 from neurorad.training.classifier_study import train_classifier
 from neurorad.training.patients import Patient, enrol
-from neurorad.training.recipe import Recipe, SegmenterRecipe
+from neurorad.training.recipe import Recipe
+from neurorad.training.segmenter_recipe import SegmenterRecipe
 from neurorad.training.segmenter_study import score_segmenter, train_segmenter
 from neurorad.training.split import SEGMENTER_SPLIT, Part, read_split, segmenter_split, shipped_split
 
@@ -58,8 +59,8 @@ def train(
                 (draft / file).write_bytes(source.read(file))
         bundle = Bundle.seal(draft, _manifest(recipe, source.manifest.segmenter))
     elif isinstance(recipe.segmenter, SegmenterRecipe):
-        train_segmenter(patients, recipe.segmenter, draft, out, seed)
-        bundle = Bundle.seal(draft, _manifest(recipe, recipe.segmenter.network))
+        network = train_segmenter(patients, recipe.segmenter, draft, out, seed)
+        bundle = Bundle.seal(draft, _manifest(recipe, network))
         figures = score_segmenter(patients, bundle, recipe.segmenter)
     metrics: dict[str, object] = {}
     if recipe.classifier:

@@ -1,29 +1,28 @@
 """Fitting the UNet++."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
-from math import cos, pi
+from math import ceil, cos, pi
 from pathlib import Path
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.nn import functional
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
+from torch.utils.data import DataLoader
 
-from neurorad.core.manifest import SegmenterSettings
+from neurorad.core.machine import available_cores
 from neurorad.core.scan import Scan
 from neurorad.core.volume import Mask
 from neurorad.evaluation.overlap import dice
 from neurorad.segmentation.segmenter import lesion_probability, lesions
-from neurorad.training.crops import Example, draw_batch
-from neurorad.training.recipe import SegmenterRecipe
+from neurorad.training.crops import Batches, Example
+from neurorad.training.device import mixed_precision, training_device
+from neurorad.training.segmenter_loss import lesion_shares, segmentation_loss
+from neurorad.training.segmenter_recipe import SegmenterRecipe
 from neurorad.training.unetpp import UNetPlusPlus
 
-_DICE_WEIGHT = 0.7  # the rest is cross-entropy (section 2.4)
-_CROP_SMOOTHING = 30.0  # pixels; a stray pixel on a crop without lesion must not cost a whole Dice
 _log = logging.getLogger(__name__)
 
 
@@ -33,71 +32,73 @@ def fit_segmenter(
     recipe: SegmenterRecipe,
     checkpoint: Path,
     seed: int,
+    start: Mapping[str, Tensor] | None = None,
 ) -> UNetPlusPlus:
-    """Return the running average of the weights at the last step.
+    """Return the network at the last step or, with a `patience`, at its lowest validation loss.
 
-    Validation Dice is only reported: with few validation patients the best-looking step is mostly luck.
-    Training resumes from `checkpoint` if it exists, and writes it at each validation.
+    Training begins at the weights `start` if given. It resumes from `checkpoint` if that exists, and
+    writes it at each validation.
     """
+    steps, validate_every = _schedule(examples, recipe)
+    device = training_device()
     torch.manual_seed(seed)
-    network = UNetPlusPlus(recipe.network).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    decay = 1 - min(1.0, 25 / recipe.steps)
+    network = UNetPlusPlus(recipe.network)
+    if start:
+        network.load_state_dict(start)
+    network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    decay = 1 - min(1.0, 25 / steps) if recipe.average_weights else 0.0
     average = AveragedModel(network, multi_avg_fn=get_ema_multi_avg_fn(decay), use_buffers=True)  # type: ignore[no-untyped-call]
+    kept = deepcopy(network)
     optimiser = _Optimiser(network, recipe)
-    stateful: list[nn.Module | torch.optim.Optimizer] = [network, average, *optimiser.parts]
-    done = 0
+    stateful: list[nn.Module | torch.optim.Optimizer] = [network, average, kept, *optimiser.parts]
+    done, history = 0, list[float]()
     if checkpoint.exists():
-        done, states = torch.load(checkpoint, weights_only=True)
+        done, history, states = torch.load(checkpoint, device, weights_only=True)
         for part, state in zip(stateful, states, strict=True):
             part.load_state_dict(state)
         _log.info("Resuming after step %d.", done)
 
+    remaining = range(done + 1, steps + 1)
+    # One core cannot augment as fast as a GPU learns.
+    workers = min(available_cores() - 1, 12) if device.type == "cuda" else 0
+    batches = DataLoader(Batches(examples, recipe, seed), None, sampler=remaining, num_workers=workers)
     losses = []
-    for step in range(done + 1, recipe.steps + 1):
-        images, truth = draw_batch(examples, recipe, np.random.default_rng([seed, step]))
-        with torch.autocast("cpu", torch.bfloat16, recipe.bfloat16):
-            heads = network.supervised_logits(images)
-        loss = segmentation_loss(heads, truth)
+    for step, batch in zip(remaining, batches, strict=True):
+        if recipe.patience and history and len(history) - 1 - np.argmin(history) >= recipe.patience:
+            _log.info("Stopping: the validation loss has not fallen for %d validations.", recipe.patience)
+            break
+        images, truth, shares = (tensor.to(device) for tensor in batch)
+        with mixed_precision(device, recipe.bfloat16):
+            heads = network.supervised_logits(images.contiguous(memory_format=torch.channels_last))
+        loss = segmentation_loss(heads, truth, shares, recipe.loss)
         loss.backward()  # type: ignore[no-untyped-call]
-        optimiser.step(step)
+        optimiser.step(step / steps)
         average.update_parameters(network)
-        losses.append(loss.item())
-        if step % recipe.validate_every == 0 or step == recipe.steps:
+        losses.append(loss.detach())
+        if step % validate_every == 0 or step == steps:
+            scores = np.array([_validate(average.module, *one, recipe, device) for one in validation])
+            history.append(float(scores[:, 0].mean()))
+            if not recipe.patience or history[-1] == min(history):
+                kept.load_state_dict(average.module.state_dict())
             unfinished = checkpoint.with_suffix(".part")
-            torch.save((step, [part.state_dict() for part in stateful]), unfinished)
+            torch.save((step, history, [part.state_dict() for part in stateful]), unfinished)
             unfinished.replace(checkpoint)
-            scores = [
-                dice(_predict(average.module, scan, recipe.network), mask.voxels) for scan, mask in validation
-            ]
             _log.info(
-                "Step %d of %d: loss %.3f, validation Dice %.3f (%s)",
-                step,
-                recipe.steps,
-                np.mean(losses),
-                np.mean(scores),
-                " ".join(f"{score:.2f}" for score in scores),
+                "Step %d of %d: loss %.3f; validation loss %.3f, Dice %.3f (%s)",
+                *(step, steps, torch.stack(losses).mean(), *scores.mean(axis=0)),
+                " ".join(f"{score:.2f}" for score in scores[:, 1]),
             )
             losses.clear()
-    fitted = deepcopy(average.module).to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
-    assert isinstance(fitted, UNetPlusPlus)
-    return fitted.eval()
+    kept.to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    return kept.eval()
 
 
-def segmentation_loss(heads: Sequence[Tensor], truth: Tensor) -> Tensor:
-    """Return the Dice and cross-entropy loss, with the served head counting as much as the others together.
-
-    Half of the Dice term is taken crop by crop, or large lesions would drown out small ones.
-    """
-    losses = []
-    for head in heads:
-        logits = head.float()
-        probability = logits.sigmoid()
-        both, each = 2 * (probability * truth).sum((1, 2)), (probability + truth).sum((1, 2))
-        by_crop = ((both + _CROP_SMOOTHING) / (each + _CROP_SMOOTHING)).mean()
-        by_batch = (both.sum() + 1) / (each.sum() + 1)
-        entropy = functional.binary_cross_entropy_with_logits(logits, truth)
-        losses.append(_DICE_WEIGHT * (1 - (by_crop + by_batch) / 2) + (1 - _DICE_WEIGHT) * entropy)
-    return (losses[-1] + torch.stack(losses[:-1] or losses).mean()) / 2
+def _schedule(examples: Sequence[Example], recipe: SegmenterRecipe) -> tuple[int, int]:
+    """Return the steps in all, and between validations."""
+    if recipe.steps:
+        return recipe.steps, recipe.validate_every
+    epoch = ceil(sum(example.layers.shape[1] for example in examples) / recipe.batch)
+    return epoch * (recipe.epochs or 1), epoch
 
 
 class _Optimiser:
@@ -122,14 +123,11 @@ class _Optimiser:
                 torch.optim.Muon(views, weight_decay=recipe.weight_decay, adjust_lr_fn="match_rms_adamw")
             )
 
-    def step(self, step: int) -> None:
-        progress = step / self._recipe.steps
-        rate = (
-            self._recipe.learning_rate
-            * min(1, progress / 0.02)
-            * (0.01 + 0.99 * (1 + cos(pi * progress)) / 2)
-        )
-        nn.utils.clip_grad_norm_(self._network.parameters(), 1.0)
+    def step(self, progress: float) -> None:
+        recipe = self._recipe
+        warmth = progress / recipe.warm_up if progress < recipe.warm_up else 1
+        rate = recipe.learning_rate * warmth * (0.01 + 0.99 * (1 + cos(pi * progress)) / 2)
+        nn.utils.clip_grad_norm_(self._network.parameters(), recipe.max_gradient_norm)
         for view, weight in self._views:
             view.grad = None if weight.grad is None else _as_matrix(weight.grad)
         for part in self.parts:
@@ -143,7 +141,16 @@ def _as_matrix(kernel: Tensor) -> Tensor:
 
 
 @torch.inference_mode()
-def _predict(network: nn.Module, scan: Scan, settings: SegmenterSettings) -> NDArray[np.bool_]:
+def _validate(
+    network: nn.Module, scan: Scan, mask: Mask, recipe: SegmenterRecipe, device: torch.device
+) -> tuple[float, float]:
+    """Return the served head's loss on a patient's slices, and the Dice of the mask that would be served."""
     network.eval()
-    probability = lesion_probability(lambda slices: network(torch.from_numpy(slices)).numpy(), scan, settings)
-    return lesions(probability, settings)
+    probability = lesion_probability(
+        lambda slices: network(torch.from_numpy(slices).to(device)).cpu().numpy(), scan, recipe.network
+    )
+    truth = mask.voxels.astype(np.float32)
+    shares = torch.from_numpy(np.stack([lesion_shares(plane) for plane in truth]))
+    logits = torch.from_numpy(probability).logit(1e-6)
+    loss = segmentation_loss([logits], torch.from_numpy(truth), shares, recipe.loss)
+    return loss.item(), dice(lesions(probability, recipe.network), mask.voxels)

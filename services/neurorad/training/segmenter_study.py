@@ -7,30 +7,38 @@ from dataclasses import asdict
 from pathlib import Path
 
 import torch
+from safetensors.torch import load
 
 from neurorad.core.bundle import Bundle
 from neurorad.core.errors import InputError
-from neurorad.core.manifest import Figure
+from neurorad.core.manifest import Figure, SegmenterSettings
 from neurorad.core.onnx import Runtime
 from neurorad.core.scan import Scan
 from neurorad.core.study import Study
 from neurorad.core.volume import Mask
 from neurorad.evaluation.figures import mean_figure, median_figure
 from neurorad.evaluation.overlap import Overlap, overlap
+from neurorad.model import load_model
 from neurorad.preprocessing.prepare import read_scan
 from neurorad.segmentation.segmenter import HALF_PRECISION_FILE, SEGMENTER_FILE, segment
 from neurorad.training.crops import Example
 from neurorad.training.export import to_half_precision, to_onnx, write_network
 from neurorad.training.patients import Patient, first_left_out
-from neurorad.training.recipe import SegmenterRecipe
 from neurorad.training.segmenter import fit_segmenter
+from neurorad.training.segmenter_recipe import SegmenterRecipe
 from neurorad.training.split import Part
+
+_WEIGHTS_FILE = "segmenter.safetensors"
 
 
 def train_segmenter(
     patients: Sequence[Patient], recipe: SegmenterRecipe, model_folder: Path, out: Path, seed: int
-) -> None:
+) -> SegmenterSettings:
     """Write the segmenter's files into `model_folder`. A checkpoint in `out` lets a stopped run go on."""
+    start = b""
+    if recipe.start_from:
+        source = load_model(recipe.start_from).bundle
+        recipe, start = recipe.continuing(source.manifest.segmenter), source.read(_WEIGHTS_FILE)
     examples, validation = [], []
     for patient in patients:
         with patient.leave_out_on_error():
@@ -46,16 +54,18 @@ def train_segmenter(
         )
 
     # The name ties a checkpoint to its settings and data, so a changed run never resumes from it.
-    after_training = {"validate_every": True, "network": {"threshold", "seed_threshold"}}
+    after_training = {"start_from": True, "network": {"threshold", "seed_threshold"}}
     checksum = zlib.crc32(recipe.model_dump_json(exclude=after_training).encode(), seed)  # type: ignore[arg-type]
-    for example in examples:
-        checksum = zlib.crc32(example.layers.data, checksum)
-    network = fit_segmenter(examples, validation, recipe, out / f"segmenter-{checksum:08x}.checkpoint", seed)
+    for data in (start, *(example.layers.data for example in examples)):
+        checksum = zlib.crc32(data, checksum)
+    checkpoint = out / f"segmenter-{checksum:08x}.checkpoint"
+    network = fit_segmenter(examples, validation, recipe, checkpoint, seed, load(start) if start else None)
     size = recipe.network.size_multiple
     slices = torch.zeros(2, recipe.network.channels, 2 * size, 3 * size)
     model = to_onnx(network, slices, "slices", free_axes=(0, 2, 3), outputs=["probability"])
     write_network(model_folder / SEGMENTER_FILE, model, network.state_dict())
     (model_folder / HALF_PRECISION_FILE).write_bytes(to_half_precision(model))
+    return recipe.network
 
 
 def score_segmenter(patients: Sequence[Patient], bundle: Bundle, recipe: SegmenterRecipe) -> list[Figure]:

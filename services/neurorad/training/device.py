@@ -1,0 +1,14 @@
+"""Where networks are trained, and at what precision."""
+
+import torch
+
+
+def training_device() -> torch.device:
+    """Return the GPU if torch sees one. An empty CUDA_VISIBLE_DEVICES keeps training on the CPU."""
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def mixed_precision(device: torch.device, on_cpu: bool = False) -> torch.autocast:
+    """Return a context that computes in bfloat16, which needs no loss scaling. Older GPUs stay in float32."""
+    wanted = torch.cuda.is_bf16_supported(including_emulation=False) if device.type == "cuda" else on_cpu
+    return torch.autocast(device.type, torch.bfloat16, wanted)
