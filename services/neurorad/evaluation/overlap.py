@@ -13,6 +13,9 @@ from neurorad.core.volume import Mask
 @dataclass(frozen=True)
 class Overlap:
     dice: float
+    iou: float
+    precision: float | None  # of voxels; None for an empty prediction
+    recall: float | None  # None for an empty reference
     lesion_slice_dice: float | None  # the paper's figure; it cannot see false positives on other slices
     lesion_f1: float  # a lesion counts as found, or as real, if it touches one in the other mask
     false_positive_ml: float  # in predicted lesions that touch no reference lesion
@@ -30,8 +33,12 @@ def overlap(predicted: Mask, reference: Mask) -> Overlap:
     by_slice = [dice(a, b) for a, b in zip(ours, theirs, strict=True) if b.any()]
     precision, stray_voxels = _touching(ours, theirs)
     recall, _ = _touching(theirs, ours)
+    shared, whole = int(np.count_nonzero(ours & theirs)), dice(ours, theirs)
     return Overlap(
-        dice=dice(ours, theirs),
+        dice=whole,
+        iou=whole / (2 - whole),
+        precision=shared / int(np.count_nonzero(ours)) if ours.any() else None,
+        recall=shared / int(np.count_nonzero(theirs)) if theirs.any() else None,
         lesion_slice_dice=float(np.mean(by_slice)) if by_slice else None,
         lesion_f1=2 * precision * recall / (precision + recall) if precision + recall else 0.0,
         false_positive_ml=stray_voxels * predicted.geometry.voxel_ml,
