@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from neurorad.client import Client
     from neurorad.core.errors import InputError, NeuroradError
-    from neurorad.core.result import Result
+    from neurorad.core.result import NetworkResult, Result
     from neurorad.core.timeseries import TimeSeries
     from neurorad.core.volume import Mask, Volume
     from neurorad.model import Model, load_model
@@ -18,6 +18,7 @@ __all__ = [
     "InputError",
     "Mask",
     "Model",
+    "NetworkResult",
     "NeuroradError",
     "Result",
     "TimeSeries",
@@ -34,6 +35,7 @@ _MODULES = {
     "InputError": "core.errors",
     "Mask": "core.volume",
     "Model": "model",
+    "NetworkResult": "core.result",
     "NeuroradError": "core.errors",
     "Result": "core.result",
     "TimeSeries": "core.timeseries",

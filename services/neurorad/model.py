@@ -4,18 +4,24 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
+from typing import Unpack, overload
 
 from neurorad import pipeline
 from neurorad.classification.classifier import classify
 from neurorad.core.bundle import DEFAULT_MODEL, MANIFEST, Bundle, ModelStore
+from neurorad.core.inputs import AnyStudy, NetworkImages, study_of
 from neurorad.core.layout import Layout, Spacing
+from neurorad.core.maps import Maps, NetworkStudy
 from neurorad.core.onnx import Device, Runtime
-from neurorad.core.result import Features, Measurements, Result, Risk, Withheld
+from neurorad.core.regions import RegionalMeasurements, Regions
+from neurorad.core.result import AnyResult, Features, Measurements, NetworkResult, Result, Risk, Withheld
 from neurorad.core.scan import Scan
 from neurorad.core.study import Clinical, ImageSource, Study
 from neurorad.core.volume import Mask
 from neurorad.features.measure import measure
+from neurorad.features.regional import measure_regions
 from neurorad.preprocessing.prepare import preprocess
+from neurorad.segmentation.atlas import regions_of
 from neurorad.segmentation.segmenter import segment
 
 
@@ -27,6 +33,17 @@ class LocalStages:
 
     async def preprocess(self, bundle: Bundle, study: Study) -> Scan:
         return preprocess(bundle, study)
+
+    async def make_maps(self, bundle: Bundle, study: NetworkStudy) -> Maps:
+        from neurorad.preprocessing.networks import read_maps
+
+        return read_maps(study, bundle.networks.bold)
+
+    async def parcellate(self, bundle: Bundle) -> Regions:
+        return regions_of(bundle)
+
+    async def measure_regions(self, bundle: Bundle, maps: Maps, regions: Regions) -> RegionalMeasurements:
+        return measure_regions(maps, regions, bundle.networks.min_coverage)
 
     async def segment(self, bundle: Bundle, scan: Scan) -> Mask:
         return segment(bundle, scan, self.runtime)
@@ -47,6 +64,7 @@ class Model:
     bundle: Bundle
     runtime: Runtime = field(default_factory=Runtime)
 
+    @overload
     def predict(
         self,
         flair: ImageSource,
@@ -55,22 +73,41 @@ class Model:
         *,
         spacing: Spacing = None,
         slice_order: str | None = None,
-    ) -> Result:
-        """Return the mask, features and risk of one scan. A supplied `mask` takes the segmenter's place.
+    ) -> Result: ...
 
-        `spacing` and `slice_order` describe pictures, as for `neurorad.read`.
+    @overload
+    def predict(
+        self, *, clinical: Clinical | None = None, **images: Unpack[NetworkImages]
+    ) -> NetworkResult: ...
+
+    def predict(
+        self,
+        flair: "ImageSource | None" = None,
+        mask: "ImageSource | None" = None,
+        clinical: Clinical | None = None,
+        *,
+        spacing: Spacing = None,
+        slice_order: str | None = None,
+        **images: Unpack[NetworkImages],
+    ) -> AnyResult:
+        """Return the features and risk of one study, with its lesion mask or its maps.
+
+        A lesion model takes `flair`. A supplied `mask` takes the segmenter's place, and `spacing` and
+        `slice_order` describe pictures, as for `neurorad.read`. A network model takes any of `t1`, `bold`
+        (with `bold_json` and `confounds`), `alff` and `reho`.
         """
-        study = Study(flair, mask, Layout.parse(spacing, slice_order))
-        chain = pipeline.predict(
-            LocalStages(self.runtime), self.bundle, study, {} if clinical is None else clinical
-        )
-        # Local stages never wait, so one step ends the chain. With no event loop, this works in a notebook's.
-        try:
-            chain.send(None)
-        except StopIteration as finished:
-            result: Result = finished.value
-            return result
-        raise RuntimeError("A local stage waited on an event loop.")
+        study = study_of({"flair": flair, "mask": mask, **images}, Layout.parse(spacing, slice_order))
+        return run_here(LocalStages(self.runtime), self.bundle, study, {} if clinical is None else clinical)
+
+
+def run_here(stages: LocalStages, bundle: Bundle, study: AnyStudy, clinical: Clinical) -> AnyResult:
+    # Local stages never wait, so one step ends the chain. With no event loop, this works in a notebook's.
+    try:
+        pipeline.predict(stages, bundle, study, clinical).send(None)
+    except StopIteration as finished:
+        result: AnyResult = finished.value
+        return result
+    raise RuntimeError("A local stage waited on an event loop.")
 
 
 def load_model(

@@ -34,11 +34,12 @@ def cohort(
     make_folder(out.parent)
 
     rows, unsettled = [], []
-    images = sorted({column for paths in matches.paths.values() for column in paths})
+    filled = (*matches.paths.values(), *(case.images for case in sheet.cases))
+    images = sorted({column for paths in filled for column in paths})
     for case in sheet.cases:
         row: dict[str, object] = {"id": case.id, **({"site": case.site} if "site" in sheet.columns else {})}
         row |= dict.fromkeys(images) | dict(case.values)
-        stated = {column: [path] for column in ("flair", "mask") if (path := getattr(case, column))}
+        stated = {column: [path] for column, path in case.images.items()}
         for column, paths in (matches.paths[case.id] | stated).items():
             if len(paths) > 1:
                 unsettled.append(f"{case.id}, {column}: {', '.join(map(str, paths))}")

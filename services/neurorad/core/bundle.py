@@ -10,11 +10,14 @@ from typing import Self
 
 from pydantic import ValidationError
 
-from neurorad.core.errors import BundleError, UnknownModelError
-from neurorad.core.manifest import Manifest
+from neurorad.core.errors import BundleError, InputError, UnknownModelError
+from neurorad.core.manifest import Manifest, NetworkSettings, Pipeline
 
 DEFAULT_MODEL = "flair-lesions"
+DEFAULT_MODELS = {Pipeline.LESIONS: DEFAULT_MODEL, Pipeline.NETWORKS: "brain-networks"}
 MANIFEST = "manifest.json"
+ATLAS_FILES = ("atlas.nii.gz", "atlas.txt")  # a bundle's own label image, and its regions' names
+_INPUTS = {Pipeline.LESIONS: "a FLAIR", Pipeline.NETWORKS: "T1, BOLD, ALFF or ReHo"}
 
 
 @dataclass(frozen=True)
@@ -39,9 +42,12 @@ class Bundle:
 
     @classmethod
     def seal(cls, folder: Path, manifest: Manifest) -> Self:
-        """Write `manifest` into `folder`, with the checksums of the weights there."""
-        weights = sorted(path for path in folder.iterdir() if path.suffix in (".onnx", ".safetensors"))
-        files = {path.name: digest_of(path.read_bytes()) for path in weights}
+        """Write `manifest` into `folder`, with the checksums of the weights and the atlas there."""
+        files = {
+            path.name: digest_of(path.read_bytes())
+            for path in sorted(folder.iterdir())
+            if path.suffix in (".onnx", ".safetensors") or path.name in ATLAS_FILES
+        }
         content = manifest.model_copy(update={"files": files}).model_dump_json(indent=1) + "\n"
         (folder / MANIFEST).write_bytes(content.encode())
         return cls.open(folder)
@@ -49,6 +55,24 @@ class Bundle:
     @property
     def name(self) -> str:
         return self.manifest.name
+
+    @property
+    def networks(self) -> NetworkSettings:
+        """The settings of the network pipeline; a lesion model refuses."""
+        if self.manifest.networks is None:
+            raise self._misfit(Pipeline.NETWORKS)
+        return self.manifest.networks
+
+    def require(self, pipeline: Pipeline) -> None:
+        """Refuse the images of the other pipeline."""
+        if pipeline is not self.manifest.pipeline:
+            raise self._misfit(pipeline)
+
+    def _misfit(self, given: Pipeline) -> InputError:
+        return InputError(
+            f"Model {self.name} takes {_INPUTS[self.manifest.pipeline]}; for {_INPUTS[given]}, choose one "
+            f"such as {DEFAULT_MODELS[given]}."
+        )
 
     @property
     def serving_files(self) -> list[str]:

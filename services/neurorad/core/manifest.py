@@ -1,12 +1,36 @@
 """A bundle's `manifest.json`: everything that serving needs to know about a model."""
 
-from typing import Annotated, Literal
+from enum import StrEnum
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, StringConstraints
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    SerializerFunctionWrapHandler,
+    StringConstraints,
+    model_serializer,
+    model_validator,
+)
 
+from neurorad.core.maps import MapKind, MapOrigin
 from neurorad.core.volume import MaskOrigin
 
 ModelName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=64)]
+
+# The paper names areas and not AAL's labels; Frontal_Mid is our reading of "dorsolateral prefrontal".
+NETWORKS = {
+    "Default mode": ("Frontal_Sup_Medial", "Cingulum_Post", "Precuneus"),
+    "Central executive": ("Parietal_Inf", "Frontal_Mid"),
+    "Salience": ("Insula", "Cingulum_Ant"),
+}
+PAPER_REGIONS = tuple(f"{area}_{side}" for areas in NETWORKS.values() for area in areas for side in "LR")
+
+
+class Pipeline(StrEnum):
+    LESIONS = "lesions"  # from a FLAIR
+    NETWORKS = "networks"  # from T1, BOLD or finished maps
 
 
 class Record(BaseModel):
@@ -59,6 +83,22 @@ class BoldSettings(Record):
     max_turn_degrees: PositiveFloat = 1.0
 
 
+class NetworkSettings(Record):
+    """Which regions the network pipeline measures, on which maps. The defaults are the paper's."""
+
+    # `neurorad.segmentation.atlas` pins AAL's checksums. A bundle's own atlas is among its `files`.
+    atlas: Literal["aal", "bundled"] = "aal"
+    regions: tuple[str, ...] = Field(PAPER_REGIONS, min_length=1, max_length=2000)  # by the atlas's names
+    min_coverage: float = Field(0.5, gt=0, le=1)  # a region with less of it in the map is undefined
+    bold: BoldSettings = BoldSettings()
+
+    @model_validator(mode="after")
+    def _no_repeats(self) -> Self:
+        if len(set(self.regions)) < len(self.regions):
+            raise ValueError("a region is listed twice")
+        return self
+
+
 class ClinicalVariable(Record):
     name: str
     unit: str = ""
@@ -73,7 +113,9 @@ class ClassifierSettings(Record):
     training_mean: tuple[float, ...]  # of each input; contributions are measured from here
     threshold: float = Field(ge=0, le=1)
     outlier_limit: float
-    origins: tuple[MaskOrigin, ...]  # those that the classifier was evaluated on
+    origins: tuple[MaskOrigin, ...] = ()  # of the masks that a lesion classifier was evaluated on
+    # Likewise for each map that a network classifier takes a feature from.
+    map_origins: dict[MapKind, tuple[MapOrigin, ...]] = Field({}, exclude_if=lambda origins: not origins)
 
 
 class Figure(Record):
@@ -88,6 +130,8 @@ class Figure(Record):
 
 
 class Manifest(Record):
+    """A file holds either `networks`, or `segmenter` with `preprocessing` and `features`."""
+
     format_version: Literal[1] = 1
     name: ModelName
     description: str
@@ -95,8 +139,24 @@ class Manifest(Record):
     data: str
     licence: str
     preprocessing: PreprocessingSettings = PreprocessingSettings()
-    segmenter: SegmenterSettings
+    segmenter: SegmenterSettings = SegmenterSettings()
     features: FeatureSettings = FeatureSettings()
+    networks: NetworkSettings | None = None
     classifier: ClassifierSettings | None = None
     performance: tuple[Figure, ...] = ()
     files: dict[ModelName, str] = {}  # file name to "sha256:..."
+
+    @property
+    def pipeline(self) -> Pipeline:
+        return Pipeline.NETWORKS if self.networks else Pipeline.LESIONS
+
+    @model_validator(mode="after")
+    def _has_one_pipeline(self) -> Self:
+        if ("segmenter" in self.model_fields_set) == bool(self.networks):
+            raise ValueError("give either segmenter or networks")
+        return self
+
+    @model_serializer(mode="wrap")
+    def _without_the_other_pipeline(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        other = ("preprocessing", "segmenter", "features") if self.networks else ("networks",)
+        return {name: value for name, value in dump(self).items() if name not in other}

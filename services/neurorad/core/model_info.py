@@ -5,7 +5,7 @@ from typing import Self
 from pydantic import BaseModel, Field
 
 from neurorad.core.bundle import Bundle
-from neurorad.core.manifest import ClinicalVariable, Figure
+from neurorad.core.manifest import ClinicalVariable, Figure, Pipeline
 
 
 class ModelInfo(BaseModel):
@@ -14,6 +14,9 @@ class ModelInfo(BaseModel):
     name: str
     digest: str
     default: bool = Field(description="Whether a request that names no model gets this one.")
+    pipeline: Pipeline = Field(
+        Pipeline.LESIONS, description="lesions takes a FLAIR; networks takes T1, BOLD or finished maps."
+    )
     description: str
     population: str
     data: str
@@ -32,6 +35,7 @@ class ModelInfo(BaseModel):
             **bundle.manifest.model_dump(include=set(cls.model_fields)),
             digest=bundle.digest,
             default=default,
+            pipeline=bundle.manifest.pipeline,
             outcome=classifier.outcome if classifier else None,
             clinical=classifier.clinical if classifier else (),
             training_mean=dict(zip(classifier.inputs, classifier.training_mean, strict=True))

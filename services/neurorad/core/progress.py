@@ -1,6 +1,7 @@
 """Long work reports between its steps, so that a server can stop it, or see that it is stuck."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from time import monotonic
@@ -33,10 +34,23 @@ class Progress:
 
 
 _followed: ContextVar[Progress | None] = ContextVar("progress", default=None)
+_listener: ContextVar[Callable[[str], object] | None] = ContextVar("listener", default=None)
 
 
-def checkpoint() -> None:
-    """Raise if nobody waits for the answer any more. Outside a server this does nothing."""
+@contextmanager
+def listening(listener: Callable[[str], object]) -> Iterator[None]:
+    """Call `listener` with each step that the work inside begins."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+def checkpoint(step: str = "") -> None:
+    """Raise if nobody waits for the answer any more. `step` tells people what begins: "Correcting motion"."""
+    if step and (listener := _listener.get()):
+        listener(step)
     if progress := _followed.get():
         if progress.abandoned:
             raise AbandonedError("The caller left before the answer.")

@@ -5,7 +5,11 @@ from dataclasses import asdict, dataclass
 from enum import StrEnum
 from typing import Any
 
-from neurorad.core.volume import Mask
+import numpy as np
+
+from neurorad.core.maps import Maps, Motion
+from neurorad.core.regions import Coverage, Regions
+from neurorad.core.volume import Mask, Volume
 
 NOTICE = "For research use only; not for diagnosis or treatment."
 
@@ -72,14 +76,66 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         """Return all but the mask's voxels, as plain JSON values."""
-        return {
-            "status": self.status.value,
-            "model": asdict(self.model),
-            "lesion": {"volume_ml": self.volume_ml, "count": self.count, "origin": self.mask.origin.value},
-            "features": dict(self.features),
-            "risk": self.risk and {**asdict(self.risk), "positive": self.risk.positive},
-            "messages": list(self.messages),
-            "notes": list(self.notes),
-            "timings_ms": dict(self.timings_ms),
-            "notice": NOTICE,
+        lesion = {"volume_ml": self.volume_ml, "count": self.count, "origin": self.mask.origin.value}
+        return _as_json(self, lesion=lesion)
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkResult:
+    """One study's maps, regional features and risk."""
+
+    status: Status
+    model: ModelId
+    maps: Maps
+    regions: Regions
+    coverage: Coverage
+    features: Features  # of the maps that there are
+    risk: Risk | None
+    messages: tuple[str, ...]
+    timings_ms: Mapping[str, float]
+    notes: tuple[str, ...] = ()
+
+    @property
+    def images(self) -> dict[str, Volume]:
+        """Every image, on the MNI grid: the maps by their kind, `regions`, and any `mean_bold`."""
+        images = {kind.value: image for kind, image in self.maps.images.items()}
+        images["regions"] = self.regions.labels
+        return images | ({"mean_bold": self.maps.mean_bold} if self.maps.mean_bold else {})
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return all but the voxels and each volume's motion, as plain JSON values."""
+        networks = {
+            "maps": {kind.value: origin.value for kind, origin in self.maps.origins.items()},
+            "regions": list(self.regions.names),
+            "coverage": {kind.value: dict(shares) for kind, shares in self.coverage.items()},
+            "motion": self.maps.motion and motion_summary(self.maps.motion),
+            "concerns": list(self.maps.concerns),
         }
+        return _as_json(self, lesion=None, networks=networks)
+
+
+AnyResult = Result | NetworkResult
+
+
+def motion_summary(motion: Motion) -> dict[str, float]:
+    return {
+        "volumes": len(motion.parameters),
+        "max_shift_mm": float(np.abs(motion.parameters[:, :3]).max()),
+        "max_turn_degrees": float(np.degrees(np.abs(motion.parameters[:, 3:]).max())),
+        "mean_fd_power_mm": float(motion.power_mm.mean()),
+        "mean_fd_jenkinson_mm": float(motion.jenkinson_mm.mean()),
+    }
+
+
+def _as_json(result: AnyResult, **findings: object) -> dict[str, Any]:
+    return {
+        "status": result.status.value,
+        "model": asdict(result.model),
+        **findings,
+        "features": dict(result.features),
+        "risk": result.risk and {**asdict(result.risk), "positive": result.risk.positive},
+        "messages": list(result.messages),
+        "notes": list(result.notes),
+        "timings_ms": dict(result.timings_ms),
+        "notice": NOTICE,
+    }

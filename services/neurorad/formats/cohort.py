@@ -4,7 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import Literal
@@ -12,13 +12,19 @@ from unicodedata import normalize
 
 from neurorad.core.clinical import NOT_MEASURED, clinical_value
 from neurorad.core.errors import InputError
+from neurorad.core.inputs import NETWORK_ROLES
 from neurorad.core.layout import LAYOUT_FIELDS, UNSTATED, Layout
 from neurorad.core.manifest import ClinicalVariable
 from neurorad.formats.tables import Rows, readings
 
-ImageColumn = Literal["flair", "mask"]
+ImageColumn = Literal["flair", "mask", "t1", "bold", "bold_json", "confounds", "alff", "reho"]
 
-_SYNONYMS = {"image": "flair", "slice order": "slice_order"}
+_SYNONYMS = {
+    "image": "flair",
+    "slice order": "slice_order",
+    "bold-json": "bold_json",
+    "bold json": "bold_json",
+}
 _SUMMARY_ROW = re.compile(
     r"((grand |sub)?totals?|sum|summe|gesamt|mean|average|median|合计|总计|平均值?)\W*(\(?n ?= ?\d+\)?)?",
     re.I,
@@ -36,9 +42,16 @@ class Case:
     mask: Path | None
     values: Mapping[str, str]  # every other column as text, "" where blank
     layout: Layout = UNSTATED  # of pictures
+    network_images: Mapping[str, Path] = field(default_factory=dict)  # the network pipeline's, by column
+
+    @property
+    def images(self) -> dict[str, Path]:
+        """The path in each image column that is not blank."""
+        lesion = {"flair": self.flair, "mask": self.mask}
+        return {column: path for column, path in lesion.items() if path} | dict(self.network_images)
 
     def require(self, column: ImageColumn) -> Path:
-        if (path := self.flair if column == "flair" else self.mask) is None:
+        if (path := self.images.get(column)) is None:
             raise InputError(f"The {column} cell is blank.")
         return path
 
@@ -162,8 +175,9 @@ def _case(number: int, header: list[str], row: list[str], folder: Path) -> Case:
         layout = Layout.parse(*(None if cell.casefold() in NOT_MEASURED else cell for cell in stated))
     except InputError as error:
         raise InputError(f"Row {number} of the table: {error}") from None
+    images = {name: path for name in NETWORK_ROLES if (path := _image_path(cells.pop(name, ""), folder))}
     return Case(
-        identifier, site or None, _image_path(flair, folder), _image_path(mask, folder), cells, layout
+        identifier, site or None, _image_path(flair, folder), _image_path(mask, folder), cells, layout, images
     )
 
 
@@ -183,7 +197,7 @@ def _repeated_ids(cases: Mapping[int, Case]) -> Iterator[str]:
 
 def _missing_files(cases: Mapping[int, Case], columns: Iterable[ImageColumn]) -> Iterator[str]:
     for column in columns:
-        paths = {number: getattr(case, column) for number, case in cases.items()}
+        paths = {number: case.images.get(column) for number, case in cases.items()}
         # Path.exists raises for a name that is too long or a folder that is closed.
         if rows := [f"row {row}" for row, path in paths.items() if path and not os.path.exists(path)]:  # noqa: PTH110
             yield f"The {column} file does not exist in {_listed(rows)}; paths are relative to the table."

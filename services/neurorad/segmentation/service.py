@@ -38,8 +38,9 @@ class Service(Stage):
             "provider_info", "The ONNX Runtime provider that segments.", ("provider",)
         )
         for bundle in self.store.bundles():
-            in_use.labels(warm_up(bundle, self.runtime)).set(1)
-            self._proven = bundle
+            if not bundle.manifest.networks:
+                in_use.labels(warm_up(bundle, self.runtime)).set(1)
+                self._proven = bundle
 
     async def serve(self, stop: asyncio.Event, announce: Announce) -> None:
         watchdog = asyncio.create_task(self._end_if_stuck())

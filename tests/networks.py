@@ -1,0 +1,65 @@
+"""Maps and bundles for the tests of the network pipeline."""
+
+import nibabel as nib
+import numpy as np
+import pytest
+
+from neurorad.core.bundle import Bundle, ModelStore
+from neurorad.core.errors import BundleError
+from neurorad.core.manifest import ClassifierSettings, ClinicalVariable
+from neurorad.segmentation.aal import aal_files
+from tests.conftest import unavailable
+
+WEIGHTS = {"ReHo_Insula_L_mean": 2.0, "ReHo_Precuneus_R_p90": -1.0, "age": 0.05}
+
+
+@pytest.fixture(scope="session")
+def aal():
+    """The atlas at 1 mm, as Debian has it."""
+    try:
+        return nib.load(aal_files()[0])
+    except BundleError as error:
+        unavailable(str(error))
+
+
+@pytest.fixture(scope="session")
+def reho_file(data, aal):
+    """One person's ReHo map from C-PAC."""
+    return data / "abide-reho/reho/UM_1_0050272_reho.nii.gz"
+
+
+def risk_bundle(folder, map_origins=None, **changes):
+    """Write a network bundle whose logit is the sum of WEIGHTS times its inputs."""
+    import onnx
+
+    folder.mkdir(parents=True)
+    graph = onnx.parser.parse_model(f"""
+        <ir_version: 8, opset_import: ["" : 17]>
+        logistic (float[n, 3] inputs) => (float[n] logit, float[n] outlier)
+        <float[3] weights = {{{", ".join(map(str, WEIGHTS.values()))}}}> {{
+            logit = MatMul(inputs, weights)
+            outlier = Sub(logit, logit)
+        }}""")
+    onnx.save(graph, folder / "classifier.onnx")
+    classifier = ClassifierSettings(
+        outcome="a synthetic outcome",
+        inputs=tuple(WEIGHTS),
+        clinical=(ClinicalVariable(name="age", unit="year"),),
+        training_mean=(1, 1, 20),
+        threshold=0.5,
+        outlier_limit=1,
+        map_origins=map_origins or {"ReHo": ("supplied",)},
+    )
+    shipped = ModelStore().by_name("brain-networks").manifest
+    return Bundle.seal(
+        folder, shipped.model_copy(update={"name": folder.name, "classifier": classifier, **changes})
+    )
+
+
+def cut(path, target, above_mm):
+    """Save a map without what lies above a height, as a short stack of slices leaves it."""
+    image = nib.load(path)
+    voxels = image.get_fdata()
+    voxels[:, :, image.affine[2, 3] + image.affine[2, 2] * np.arange(voxels.shape[2]) > above_mm] = 0
+    nib.Nifti1Image(voxels, image.affine).to_filename(target)
+    return target
