@@ -25,7 +25,7 @@ def aal():
 @pytest.fixture(scope="session")
 def reho_file(data, aal):
     """One person's ReHo map from C-PAC."""
-    return data / "abide-reho/reho/UM_1_0050272_reho.nii.gz"
+    return data / "abide-reho/reho/NYU_0050954_reho.nii.gz"
 
 
 def risk_bundle(folder, map_origins=None, **changes):
