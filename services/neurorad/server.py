@@ -30,7 +30,6 @@ def run(name: ServiceName, settings: Settings, announce: Announce) -> NoReturn:
     limit_threads(settings.threads_per_call)
     reuse_memory()
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
     async def serve() -> None:
         stop = stop_on_signal()

@@ -10,6 +10,8 @@ from neurorad.core.bundle import Bundle, ModelStore
 from neurorad.core.geometry import Geometry
 from neurorad.core.scan import Head, Scan
 from neurorad.core.volume import Mask, MaskOrigin, Volume
+from neurorad.preprocessing.levels import compact
+from neurorad.preprocessing.prepare import prepare
 from neurorad.rpc import status
 from neurorad.rpc.admission import Admission
 from neurorad.rpc.arrays import Inbox, Outbox
@@ -58,14 +60,27 @@ def receive(messages, reserve=unlimited):
     return asyncio.run(read())
 
 
-def test_a_scan_arrives_bit_for_bit_in_chunks_of_a_mebibyte(scan):
+def test_a_scan_arrives_bit_for_bit_in_chunks_that_grpc_accepts(scan):
     messages = stream_of(scan)
-    assert max(len(message.data) for message in messages) == 2**20
+    assert max(len(message.data) for message in messages) == 3 * 2**20
     arrived = receive(messages)
     np.testing.assert_array_equal(arrived.image.voxels, scan.image.voxels, strict=True)
     np.testing.assert_array_equal(arrived.mask.voxels, scan.mask.voxels, strict=True)
     np.testing.assert_array_equal(arrived.source.affine, scan.source.affine)
     assert (arrived.head, arrived.concerns, arrived.mask.origin) == (scan.head, scan.concerns, "drawn")
+
+
+def test_a_scan_of_whole_numbers_travels_in_two_bytes_a_voxel_and_arrives_bit_for_bit(synthetic):
+    scan = prepare(synthetic[0])
+    messages = stream_of(scan)
+    assert sum(len(message.data) for message in messages) == 2 * scan.image.voxels.size
+    np.testing.assert_array_equal(receive(messages).image.voxels, scan.image.voxels, strict=True)
+
+
+@pytest.mark.parametrize("level", [0.5, 65536, 70000])
+def test_levels_that_two_bytes_cannot_hold_are_kept(level):
+    levels = np.array([0, 1, level], np.float32)
+    np.testing.assert_array_equal(compact(levels), levels)
 
 
 def test_chunks_may_be_cut_anywhere(scan):
@@ -90,16 +105,16 @@ def test_a_described_size_is_checked_before_its_data_comes(scan):
     first = stream_of(scan)[0]
     with Admission(1, 2**20).admit() as reserve, pytest.raises(errors.LimitError, match="1,048,576 bytes"):
         receive([first], reserve)
-    first.scan.image.geometry.shape[:] = [4000, 4000, 4000]
+    first.scan.levels.geometry.shape[:] = [4000, 4000, 4000]
     with pytest.raises(errors.LimitError, match="4000 x 4000 x 4000"):
         receive([first])
 
 
 def test_files_arrive_whole_in_order_and_private():
-    contents = [b"a" * (2**21 + 1), b"", b"b" * 2**20, b"c", b"d"]
+    contents = [b"a" * (6 * 2**20 + 1), b"", b"b" * 3 * 2**20, b"c", b"d"]
     with spooling(2**30, unlimited) as spool:
         for batch in batches([*(Part("flair", content) for content in contents), Part("mask", b"m")]):
-            assert sum(len(chunk.data) for chunk in batch) <= 2**20
+            assert sum(len(chunk.data) for chunk in batch) <= 3 * 2**20
             store(batch, spool)
         study = spool.study()
         assert [path.read_bytes() for path in study.flair] == contents

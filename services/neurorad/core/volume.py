@@ -81,6 +81,8 @@ class Mask:
 
     def on(self, grid: Geometry) -> Self:
         """Return this mask on another grid of the same scan; see `onto_grid`."""
+        if grid.shape == self.geometry.shape and np.array_equal(grid.affine, self.geometry.affine):
+            return self
         return type(self)(onto_grid(self.voxels, self.geometry, grid), grid, self.origin)
 
     @property

@@ -32,6 +32,6 @@ class Service(Stage):
             await inbox.close()
             measured = await self.run(
                 inbox.first.model_digest,
-                lambda bundle: measure(scan, mask.on(scan.image.geometry), bundle.manifest.features),
+                lambda bundle: measure(scan, mask, bundle.manifest.features),
             )
             return MeasureResponse(measurements=encode_measurements(measured))

@@ -9,10 +9,11 @@ from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from math import inf
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import grpc
 import uvicorn
+from starlette.applications import Starlette
 
 from neurorad.gateway.core import Gateway
 from neurorad.gateway.grpc_api import grpc_server
@@ -57,6 +58,7 @@ class Service:
                 "timeout": self._settings.timeout_s + 5
             },  # ours comes first, and answers in problem+json
             metrics={"enabled": False},  # its metrics and access log hold raw paths
+            tracing={"excluded_urls": ".*"},  # or it makes ten spans a request for nobody
             logging={"access": {"enabled": False}},
         )
         @bentoml.asgi_app(api)
@@ -115,8 +117,11 @@ class Service:
         if settings.http_cert:
             server_context(settings.http_cert, settings.http_key)
         self._jobs.open()
+        app = cast(Starlette, self.bento().to_asgi())
+        # Uploads have our deadline. BentoML never cancels its timer, so each request would stay in memory.
+        app.user_middleware = [one for one in app.user_middleware if "TimeoutMiddleware" not in repr(one)]
         config = uvicorn.Config(
-            self.bento().to_asgi(),
+            app,
             lifespan="on",
             ws="none",
             ssl_certfile=settings.http_cert,

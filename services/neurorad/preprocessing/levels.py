@@ -29,6 +29,12 @@ def grey_levels(voxels: NDArray[Any]) -> NDArray[np.float32]:
     return _darken_fill(whole if np.abs(levels - whole).max() < 0.1 else levels)
 
 
+def compact(levels: NDArray[np.float32]) -> NDArray[Any]:
+    """Return the levels as uint16 if that holds them exactly."""
+    small = levels.astype(np.uint16)
+    return small if np.array_equal(small, levels) else levels
+
+
 def _sample(voxels: NDArray[Any]) -> NDArray[Any]:
     # An odd stride visits every column of the usual even-sized matrices.
     return voxels.ravel()[:: voxels.size // _SAMPLE_SIZE | 1]

@@ -18,7 +18,7 @@ from neurorad.formats.masks import read_labels
 from neurorad.preprocessing.appearance import Slices
 from neurorad.preprocessing.checks import check_protocol, check_size, image_concerns
 from neurorad.preprocessing.head import Outline
-from neurorad.preprocessing.levels import grey_levels
+from neurorad.preprocessing.levels import compact, grey_levels
 
 _NOMINAL = (
     "Pictures hold no spacing or slice order, so there are no millilitres and no risk, and the features "
@@ -69,10 +69,9 @@ def _prepare(flair: Volume, labels: Volume | None) -> tuple[Scan, Slices]:
 
     voxels = grey_levels(axial.voxels)
     outline = Outline.find(voxels, axes)
-    voxels -= outline.air
-    voxels /= outline.brain - outline.air
-    scan = Scan(Volume(voxels, axial.geometry, flair.nominal), outline.head, flair.geometry, mask)
-    return scan, Slices(voxels, axes, outline)
+    levels = Volume(compact(voxels), axial.geometry, flair.nominal)
+    scan = Scan(levels, outline.head, flair.geometry, mask, air=outline.air, brain=outline.brain)
+    return scan, Slices(scan.image.voxels, axes, outline)
 
 
 def _mask_notes(labels: Volume, flair: Volume) -> Iterator[str]:

@@ -32,15 +32,21 @@ class Outbox:
         self._arrays: list[NDArray[Any]] = []
 
     def scan(self, scan: Scan) -> pb.Scan:
-        self._arrays.append(np.ascontiguousarray(scan.image.voxels, "<f4"))
         return pb.Scan(
-            image=pb.Volume(geometry=_encode_geometry(scan.image.geometry), nominal=scan.image.nominal),
+            levels=self.volume(scan.levels),
+            air=scan.air,
+            brain=scan.brain,
             head=pb.Head(low_mm=scan.head.low_mm, high_mm=scan.head.high_mm, centre_mm=scan.head.centre_mm),
             source=_encode_geometry(scan.source),
             mask=self.mask(scan.mask) if scan.mask else None,
             concerns=scan.concerns,
             notes=scan.notes,
         )
+
+    def volume(self, volume: Volume) -> pb.Volume:
+        uint16 = volume.voxels.dtype == np.uint16
+        self._arrays.append(np.ascontiguousarray(volume.voxels, "<u2" if uint16 else "<f4"))
+        return pb.Volume(geometry=_encode_geometry(volume.geometry), nominal=volume.nominal, uint16=uint16)
 
     def mask(self, mask: Mask) -> pb.Mask:
         self._arrays.append(np.packbits(mask.voxels))
@@ -71,12 +77,18 @@ class Inbox(Generic[Message]):
         return cls(await first_of(rest), rest, reserve)
 
     async def scan(self, scan: pb.Scan) -> Scan:
-        grid = _decode_geometry(scan.image.geometry)
-        voxels = (await self._take(4 * prod(grid.shape))).view("<f4").reshape(grid.shape)
-        image = Volume(voxels, grid, scan.image.nominal)
+        levels = await self.volume(scan.levels)
+        if not scan.brain > scan.air:
+            raise InputError("The scan's brain level is not above its air level.")
         head = Head(_triple(scan.head.low_mm), _triple(scan.head.high_mm), _triple(scan.head.centre_mm))
         mask = await self.mask(scan.mask) if scan.HasField("mask") else None
-        return Scan(image, head, _decode_geometry(scan.source), mask, tuple(scan.concerns), tuple(scan.notes))
+        source = _decode_geometry(scan.source)
+        return Scan(levels, head, source, mask, tuple(scan.concerns), tuple(scan.notes), scan.air, scan.brain)
+
+    async def volume(self, volume: pb.Volume) -> Volume:
+        grid, kind = _decode_geometry(volume.geometry), np.dtype("<u2" if volume.uint16 else "<f4")
+        content = await self._take(kind.itemsize * prod(grid.shape))
+        return Volume(content.view(kind).reshape(grid.shape), grid, volume.nominal)
 
     async def mask(self, mask: pb.Mask) -> Mask:
         grid = _decode_geometry(mask.geometry)

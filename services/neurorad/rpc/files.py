@@ -16,7 +16,7 @@ from neurorad.formats.images import files_in, read
 from neurorad.formats.selection import select_paths
 from neurorad.rpc.admission import Reserve
 
-CHUNK_BYTES = 2**20
+CHUNK_BYTES = 3 * 2**20  # a usual scan in one message, and under the 4 MiB that gRPC accepts
 ROLES = ("flair", "mask")
 _WIDER = {"bool": "uint8", "float16": "float32"}  # NIfTI has neither
 

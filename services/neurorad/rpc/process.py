@@ -13,6 +13,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from ctypes import CDLL
 from pathlib import Path
+from threading import Thread
+from time import sleep
 from typing import NoReturn
 
 from threadpoolctl import threadpool_limits
@@ -23,6 +25,7 @@ from neurorad.rpc.network import Ports
 # A service calls this with False once it listens, and with True once it can answer.
 Announce = Callable[[Ports, bool], None]
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+_TRIM_EVERY_S = 10
 _SCRATCH = "neurorad-scratch-"
 
 
@@ -34,11 +37,21 @@ def limit_threads(count: int) -> None:
 
 
 def reuse_memory() -> None:
-    """Have glibc keep freed blocks of a scan's size, rather than fault them in anew for each request."""
+    """Have glibc keep freed blocks of a scan's size, rather than fault them in anew for each request.
+
+    They are given back every few seconds, or the gaps between small blocks that live long would add up.
+    """
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold, arena_max = -1, -3, -8  # from malloc.h
         for parameter, value in ((trim_threshold, 128 * 2**20), (mmap_threshold, 32 * 2**20), (arena_max, 2)):
             CDLL(None).mallopt(parameter, value)
+        Thread(target=_trim_forever, name="trim", daemon=True).start()
+
+
+def _trim_forever() -> NoReturn:
+    while True:
+        sleep(_TRIM_EVERY_S)
+        CDLL(None).malloc_trim(0)
 
 
 def end_process(status: int) -> NoReturn:

@@ -5,7 +5,7 @@ Messages that several services share.
 
 Voxels travel in streams. The first message of a stream sets every field, and later ones set only `data`.
 Joined, `data` holds the arrays that the first message describes, in the order of their field numbers.
-Send at most 1 MiB of `data` in a message.
+Send at most 3 MiB of `data` in a message.
 """
 
 from collections import abc as _abc
@@ -98,8 +98,11 @@ class Volume(_message.Message):
 
     GEOMETRY_FIELD_NUMBER: _builtins.int
     NOMINAL_FIELD_NUMBER: _builtins.int
+    UINT16_FIELD_NUMBER: _builtins.int
     nominal: _builtins.bool
     """True if the geometry is a stand-in, as for pictures whose spacing and slice order were not given."""
+    uint16: _builtins.bool
+    """True if the array is little-endian uint16 instead."""
     @_builtins.property
     def geometry(self) -> Global___Geometry: ...
     def __init__(
@@ -107,10 +110,11 @@ class Volume(_message.Message):
         *,
         geometry: Global___Geometry | None = ...,
         nominal: _builtins.bool = ...,
+        uint16: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["geometry", b"geometry"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["geometry", b"geometry", "nominal", b"nominal"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["geometry", b"geometry", "nominal", b"nominal", "uint16", b"uint16"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -177,15 +181,20 @@ class Scan(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    IMAGE_FIELD_NUMBER: _builtins.int
+    LEVELS_FIELD_NUMBER: _builtins.int
     HEAD_FIELD_NUMBER: _builtins.int
     SOURCE_FIELD_NUMBER: _builtins.int
     MASK_FIELD_NUMBER: _builtins.int
     CONCERNS_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
+    AIR_FIELD_NUMBER: _builtins.int
+    BRAIN_FIELD_NUMBER: _builtins.int
+    air: _builtins.float
+    """The level of air, and of typical brain."""
+    brain: _builtins.float
     @_builtins.property
-    def image(self) -> Global___Volume:
-        """Air is 0 and typical brain is 1."""
+    def levels(self) -> Global___Volume:
+        """Later stages work on (level - air) / (brain - air), in float32."""
 
     @_builtins.property
     def head(self) -> Global___Head: ...
@@ -208,16 +217,18 @@ class Scan(_message.Message):
     def __init__(
         self,
         *,
-        image: Global___Volume | None = ...,
+        levels: Global___Volume | None = ...,
         head: Global___Head | None = ...,
         source: Global___Geometry | None = ...,
         mask: Global___Mask | None = ...,
         concerns: _abc.Iterable[_builtins.str] | None = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
+        air: _builtins.float = ...,
+        brain: _builtins.float = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["head", b"head", "image", b"image", "mask", b"mask", "source", b"source"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["head", b"head", "levels", b"levels", "mask", b"mask", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["concerns", b"concerns", "head", b"head", "image", b"image", "mask", b"mask", "notes", b"notes", "source", b"source"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["air", b"air", "brain", b"brain", "concerns", b"concerns", "head", b"head", "levels", b"levels", "mask", b"mask", "notes", b"notes", "source", b"source"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -238,7 +249,7 @@ class FileChunk(_message.Message):
     SLICE_ORDER_FIELD_NUMBER: _builtins.int
     role: Global___ImageRole.ValueType
     data: _builtins.bytes
-    """At most 1 MiB."""
+    """At most 3 MiB."""
     continues: _builtins.bool
     """True if `data` continues the file of the chunk before; false starts a new file."""
     spacing: _builtins.str
