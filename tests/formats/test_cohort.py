@@ -71,6 +71,12 @@ def test_chinese_text_is_read_as_excel_saves_it(load, encoding, site):
     assert (case.site, case.values) == (site, {"年龄": "48"})
 
 
+@pytest.mark.parametrize("heading", ["b12 µg", "größe", "t °c", "âge", "m²", "größe µg"])
+def test_western_signs_are_not_taken_for_chinese(load, heading):
+    (case,) = load(f"id,note,{heading}\n007,{heading},48\n".encode("cp1252")).cases
+    assert case.values["note"] == heading
+
+
 def test_repeated_ids_missing_files_and_text_for_a_number_are_reported_together(tmp_path):
     (tmp_path / "here").touch()
     table = tmp_path / "cohort.csv"
@@ -144,6 +150,8 @@ def test_a_percentage_keeps_its_sign_and_an_uncalculated_formula_is_not_blank(lo
         ("id,age\nDoe,54\n\nRoe,60\nDoe,54\n", "repeats an id in rows 2 and 5"),
         ("id,age\nDoe,54\n,60\n", "Row 3 of the table has no id"),
         ("id,c3,age\nDoe,1,26,54\n", "Row 2 of the table has more cells"),
+        ("id,c3,age,note\nRoe,1.1,60,\nDoe,1,26,54,\n", "Row 3 of the table has more cells"),
+        ("id,c3,age,note\nRoe,1,1,60,\nDoe,1,26,54,\n", "Row 2 of the table has more cells"),
         ("id,c3,c4,age\nDoe,1.2,54\n", "fewer cells than its header in row 2"),
         ("id,c3,c4,age\nRoe,1.1,0.3,60\nDoe,1.2,54\n", "fewer cells than its header in row 3"),
         ("id,age,note\nRoe,60,\nDoe,54\n", "fewer cells than its header in row 3"),

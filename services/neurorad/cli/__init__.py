@@ -12,6 +12,7 @@ from neurorad.cli.doctor import doctor
 from neurorad.cli.features import features
 from neurorad.cli.predict import predict
 from neurorad.cli.serve import serve
+from neurorad.cli.stats import stats
 from neurorad.cli.train import train
 from neurorad.core.errors import InputError, NeuroradError
 
@@ -22,7 +23,7 @@ def main() -> None:
         no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
     )
     app.callback()(_options)
-    for command in (demo, predict, features, cohort, train, serve, doctor, audit):
+    for command in (demo, predict, features, cohort, stats, train, serve, doctor, audit):
         app.command()(command)
     app.add_typer(token_commands())
     try:

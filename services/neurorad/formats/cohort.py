@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
@@ -29,6 +29,7 @@ _SUMMARY_ROW = re.compile(
     r"((grand |sub)?totals?|sum|summe|gesamt|mean|average|median|合计|总计|平均值?)\W*(\(?n ?= ?\d+\)?)?",
     re.I,
 )
+_SPLIT_NUMBER = re.compile(r"^[-+<>]?\d+\n\d+( ?[^\d\s.].*)?$", re.M)  # in cells joined by line ends
 _LISTED = 10
 
 
@@ -88,36 +89,75 @@ def read_cohort(
             f"The table has no column {absent[0]!r}; its columns are {', '.join(columns)[:300]}."
         )
 
-    body = {
-        number: row
-        for number, row in enumerate(rows[header_index + 1 :], header_index + 2)
-        if any(row)
-        and _names(row) != titles  # joined tables repeat their header
-        and not _is_summary(row[: header.index("id") + 1])
-    }
+    body = _body(rows, header_index, header.index("id"))
     cases = {number: _case(number, header, row, path.absolute().parent) for number, row in body.items()}
-    if shifted := [f"row {number}" for number in _maybe_shifted(body, header)]:
-        raise InputError(
-            f"The table has fewer cells than its header in {_listed(shifted)}, so values may be in the wrong "
-            "columns; give every column a cell, blank ones too."
-        )
-    if not cases:
-        raise InputError("The table has a header but no rows below it.")
     problems = [*_missing_files(cases, files), *_bad_values(cases, variables)]
-    if repeats := list(_repeated_ids(cases)):
+    if repeats := list(_repeated_ids({number: case.id for number, case in cases.items()})):
         raise InputError(" ".join([*repeats, *problems]))
     return Cohort(tuple(columns), tuple(cases.values()), " ".join(problems))
 
 
-def _find_table(path: Path, id_name: str) -> tuple[Rows, int]:
+def read_columns(path: Path, key: str) -> tuple[dict[str, list[str]], list[int]]:
+    """Return the cells under each heading, as typed, of a table with a column `key`, and their row numbers.
+
+    Unlike a cohort, the table needs no ids; but if it has them, none may repeat.
+    """
+    rows, header_index = _find_table(path, _name(key), "check its spelling")
+    names = _names(rows[header_index])
+    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
+        raise InputError(f"The table has more than one {repeated[0][:40]!r} column; keep or rename one.")
+    body = _body(rows, header_index, names.index("id") if "id" in names else 0)
+    columns = {
+        " ".join(heading.split()): [row[index] if index < len(row) else "" for row in body.values()]
+        for index, heading in enumerate(rows[header_index])
+        if heading
+    }
+    if "id" in names:
+        ids = {
+            number: normalize("NFKC", "".join(row[names.index("id") :][:1])) for number, row in body.items()
+        }
+        for repeats in _repeated_ids({number: id_ for number, id_ in ids.items() if id_}):
+            raise InputError(repeats)
+    return columns, list(body)
+
+
+def _body(rows: Rows, header_index: int, id_index: int) -> dict[int, list[str]]:
+    """Return the patients' rows by number, having checked that their cells are under the right headings."""
+    header, width = _names(rows[header_index]), len(rows[header_index])
+    body = {
+        number: row
+        for number, row in enumerate(rows[header_index + 1 :], header_index + 2)
+        if any(row)
+        and _names(row) != header  # joined tables repeat their header
+        and not _is_summary(row[: id_index + 1])
+    }
+    if not body:
+        raise InputError("The table has a header but no rows below it.")
+    # A split number pushes an empty last cell out, so its row is longer although nothing stands past the end.
+    for number, row in body.items():
+        split = len(row) > width and _SPLIT_NUMBER.search("\n".join(row[id_index + 1 :]))
+        if split or any(row[len(header) :]):
+            raise InputError(
+                f"Row {number} of the table has more cells than the header; name every column, and put "
+                "values that hold a comma in quotation marks."
+            )
+    if shifted := [f"row {number}" for number in _maybe_shifted(body, len(header), id_index)]:
+        raise InputError(
+            f"The table has fewer cells than its header in {_listed(shifted)}, so values may be in the wrong "
+            "columns; give every column a cell, blank ones too."
+        )
+    return body
+
+
+def _find_table(
+    path: Path, id_name: str, advice: str = "give each patient an id in a column of that name"
+) -> tuple[Rows, int]:
     """Return the first reading with an id cell, and the fullest row with one: titles may stand above it."""
     for rows in readings(path):
         headers = [index for index, row in enumerate(rows) if id_name in _names(row)]
         if headers:
             return rows, max(headers, key=lambda index: sum(map(bool, rows[index])))
-    raise InputError(
-        f"The table has no column named {id_name}; give each patient an id in a column of that name."
-    )
+    raise InputError(f"The table has no column named {id_name}; {advice}.")
 
 
 def _name(cell: str) -> str:
@@ -137,11 +177,10 @@ def _is_summary(up_to_id: list[str]) -> bool:
     return bool(_SUMMARY_ROW.fullmatch(_name(next(filter(None, reversed(up_to_id)), ""))))
 
 
-def _maybe_shifted(body: Mapping[int, list[str]], header: list[str]) -> list[int]:
+def _maybe_shifted(body: Mapping[int, list[str]], width: int, id_index: int) -> list[int]:
     """Return the short rows, less those that the file shows to have lost only empty cells at their end."""
-    width = len(header)
     full = [row for row in body.values() if len(row) >= width]
-    short = {number: row for number, row in body.items() if header.index("id") + 1 < len(row) < width}
+    short = {number: row for number, row in body.items() if id_index + 1 < len(row) < width}
     if not short or any(not row[-1] for row in full):  # whatever wrote this keeps such cells
         return list(short)
     if len(short) > 1 and all(row[-1] for row in short.values()) and not all(map(all, body.values())):
@@ -161,11 +200,6 @@ def _form(cell: str) -> str:
 
 
 def _case(number: int, header: list[str], row: list[str], folder: Path) -> Case:
-    if any(row[len(header) :]):
-        raise InputError(
-            f"Row {number} of the table has more cells than the header; name every column, and put "
-            "values that hold a comma in quotation marks."
-        )
     cells = {name: cell for name, cell in zip(header, row + [""] * len(header), strict=False) if name}
     if not (identifier := normalize("NFKC", cells.pop("id"))):
         raise InputError(f"Row {number} of the table has no id; fill it in or delete the row.")
@@ -187,10 +221,10 @@ def _image_path(cell: str, folder: Path) -> Path | None:
     return folder / cell.strip('"').replace("\\", "/")  # Explorer's "Copy as path" adds the quotes
 
 
-def _repeated_ids(cases: Mapping[int, Case]) -> Iterator[str]:
+def _repeated_ids(ids: Mapping[int, str]) -> Iterator[str]:
     numbers = defaultdict(list)
-    for number, case in cases.items():
-        numbers[case.id].append(str(number))
+    for number, id_ in ids.items():
+        numbers[id_].append(str(number))
     if repeats := [f"rows {' and '.join(rows[:5])}" for rows in numbers.values() if len(rows) > 1]:
         yield f"The table repeats an id in {_listed(repeats)}; give each patient one row."
 

@@ -15,7 +15,10 @@ from neurorad.formats.files import ZIP_SIGNATURE, refusing, zip_members
 
 Rows = list[list[str]]  # the first is row 1 as a spreadsheet shows it
 
-_ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]  # what Excel writes in the West and in China
+# Bytes past ASCII: alone or inside a word, as in µg and Größe; or else in a run, as Chinese has them.
+_WESTERN_OR_CHINESE = re.compile(
+    rb"((?<=[A-Za-z])[\x80-\xff]{2}(?=[a-z])|[\x80-\xff](?![\x80-\xff]))|[\x80-\xff]+"
+)
 _XLS_SIGNATURE = b"\xd0\xcf\x11\xe0"
 _NUMBER_OR_DASH = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?|-")
 # Where the list separator is not a comma, Excel also starts a cell after a semicolon or a tab.
@@ -39,7 +42,7 @@ def readings(path: Path) -> Iterator[Rows]:
 
     from charset_normalizer import from_bytes
 
-    if (decoded := from_bytes(content, cp_isolation=_ENCODINGS).best()) is None:
+    if (decoded := from_bytes(content, cp_isolation=_encodings(content)).best()) is None:
         raise InputError("The table is not text in a known encoding; save it as CSV UTF-8 or xlsx.")
     text = str(decoded)
     splits = [_split(text, separator) for separator in ",;\t|"]
@@ -64,6 +67,12 @@ def write_table(target: str | PathLike[str] | TextIO, rows: Iterable[Mapping[str
         Path(target).write_bytes(text.encode("ascii" if text.isascii() else "utf-8-sig"))
     else:
         target.write(text)
+
+
+def _encodings(content: bytes) -> list[str]:
+    """Return what Excel writes in the West and in China, less the Chinese where it fits by chance."""
+    western = [bool(run) for run in _WESTERN_OR_CHINESE.findall(content)]
+    return ["utf_8", "utf_16", *([] if 2 * sum(western) > len(western) else ["gb18030"]), "cp1252"]
 
 
 def _inert(cell: object) -> str:
@@ -109,7 +118,7 @@ def _sheet(results: Any, formulas: Any) -> Rows:
     ]
     # A workbook's cells cannot shift, so none of its rows is short.
     width = max((index for row in table for index, cell in enumerate(row, 1) if cell), default=0)
-    return [row + [""] * (width - len(row)) if any(row) else row for row in table]
+    return [(row + [""] * width)[:width] if any(row) else row for row in table]
 
 
 def _cell_text(cell: Any, typed: object) -> str:

@@ -1,0 +1,197 @@
+"""A spreadsheet's columns as measurements and categories, told apart by what their cells hold."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self, get_args
+from unicodedata import normalize
+
+import numpy as np
+from numpy.typing import NDArray
+
+from neurorad.core.clinical import NOT_MEASURED, YES_OR_NO, clinical_value
+from neurorad.core.errors import InputError
+from neurorad.core.layout import LAYOUT_FIELDS
+from neurorad.core.manifest import ClinicalVariable
+from neurorad.core.variable import Variable
+from neurorad.formats.cohort import ImageColumn, read_columns
+
+_MAX_LEVELS = 20
+_BLANK = NOT_MEASURED | {
+    *"./?\N{EN DASH}\N{EM DASH}",
+    "--",
+    "n.a.",
+    "nd",
+    "n.d.",
+    "not done",
+    "missing",
+    "\\n",
+}
+_WORDS = (
+    {word: "yes" if value else "no" for word, value in YES_OR_NO.items()}
+    | {"有": "yes", "无": "no", "ja": "yes", "nein": "no", "wahr": "yes", "falsch": "no"}
+    | dict.fromkeys(("m", "male", "男"), "male")
+    | dict.fromkeys(("f", "female", "女"), "female")
+)
+_FILES = {*get_args(ImageColumn), "image", *LAYOUT_FIELDS}
+_IDENTIFIER = re.compile(
+    r"(.*[ _-])?(id|uid|mrn|(?<!drug )name|surname|initials|(tele)?phone|accession|address|postcode|zip)"
+    r"|((patient|case|subject|record|hospital|admission|study)[ _-]?(id|name|no\.?|number|#)?)|no\.?|#"
+    r"|.*(姓名|编号|序号|住院号|门诊号|病历号|病案号|身份证号?|电话|地址)"
+)
+_DATE = re.compile(r"\d{1,4}([-/.])(\d{1,2}|[a-z]{3})\1\d{1,4}\b.*|\d{4}年.*", re.I)
+_NUMBER_AND_UNIT = re.compile(
+    r"([<>≤≥]?=?\s*[-+\N{MINUS SIGN}]?[\d.,]*\d\.?(?:[eE][-+]?\d+)?)\s*(%|[^\W\d_]\D*)?"
+)
+_SPACED_THOUSANDS = re.compile(r"(?<![\d.,])\d{1,3}([\s'\N{RIGHT SINGLE QUOTATION MARK}]\d{3})+(?!\d)")
+# Numbers that show which sign marks decimals; 1,234 and 1.234 do not.
+_DECIMAL_COMMA = re.compile(r"\d,(\d{1,2}|\d{4,})(?!\d)|(?<![\d.,])(0|\d{4,})?,\d|\.\d{3}[.,]\d")
+_DECIMAL_POINT = re.compile(r"\d\.(\d{1,2}|\d{4,})(?!\d)|(?<![\d.,])(0|\d{4,})?\.\d|,\d{3}[.,]\d")
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """A table's cells by heading. Headings are found in any letter case."""
+
+    columns: dict[str, list[str]]
+    row_numbers: list[int]
+
+    @classmethod
+    def read(cls, path: Path, key: str) -> Self:
+        return cls(*read_columns(path, key))
+
+    def heading(self, name: str) -> str:
+        if name in self.columns:
+            return name
+        for heading in self.columns:
+            if _key(heading) == _key(name):
+                return heading
+        raise InputError(
+            f"The table has no column {name!r}; its columns are {', '.join(self.columns)[:300]}."
+        )
+
+    def ids(self) -> list[str]:
+        return [normalize("NFKC", cell) for cell in self.columns[self.heading("id")]]
+
+    def outcome(self, name: str, event: str | None) -> tuple[NDArray[np.float64], tuple[str, str]]:
+        """Return 1 for the event, 0 for the other group and NaN for a blank, and the two groups' names."""
+        column = self.variable(name, categorical=True)
+        levels = list(column.levels)
+        if len(levels) != 2:
+            raise InputError(
+                f"The outcome must have two values, but {column.name!r} has {len(levels)}: "
+                f"{', '.join(level[:20] for level in levels[:6])}. Leave other patients' cells blank."
+            )
+        if event is None and levels not in (["0", "1"], ["no", "yes"]):
+            raise InputError(
+                f"The outcome is {levels[0]!r} or {levels[1]!r}; say which is the event with --event."
+            )
+        keys = [_level(level) for level in levels]
+        if (wanted := _level(event or levels[1])) not in keys:
+            raise InputError(f"--event is {event!r}, but the outcome is {levels[0]!r} or {levels[1]!r}.")
+        at = keys.index(wanted)
+        names = f"{column.name} = {levels[1 - at]}", f"{column.name} = {levels[at]}"
+        return column.values if at else 1 - column.values, names
+
+    def describing(self, but: Iterable[str]) -> list[str]:
+        """Return the headings of all columns but those named, ids and image files."""
+        unwanted = {"id", *_FILES, *(_key(self.heading(name)) for name in but)}
+        return [heading for heading in self.columns if _key(heading) not in unwanted]
+
+    def variable(self, name: str, categorical: bool = False) -> Variable:
+        """Return a column, or refuse it without repeating its cells, which may identify someone."""
+        name = self.heading(name)
+        cells = {index: cell for index, cell in enumerate(self.columns[name]) if _key(cell) not in _BLANK}
+        numeric = sum(bool(_NUMBER_AND_UNIT.fullmatch(_plain(cell))) for cell in cells.values())
+        if not cells:
+            raise InputError(f"{name} is empty.")
+        if 2 * sum(bool(_DATE.fullmatch(cell)) for cell in cells.values()) > len(cells):
+            raise InputError(f"{name} holds dates; give an age or an interval instead.")
+        values = np.full(len(self.row_numbers), np.nan)
+        coded = {_level(cell) for cell in cells.values()} <= {"0", "1", "no", "yes"}
+        if 2 * numeric > len(cells) and not categorical and not coded:
+            values[list(cells)] = self._numbers(name, cells)
+            two = np.unique(values[list(cells)])
+            if len(two) != 2 or any(two % 1):
+                return Variable(name, values)
+        # Among words, "none" is an answer.
+        cells |= {
+            i: cell
+            for i, cell in enumerate(self.columns[name])
+            if _key(cell) == "none" and not (coded or numeric)
+        }
+        values[list(cells)], levels = _categories(name, list(cells.values()), categorical)
+        return Variable(name, values, levels)
+
+    def _numbers(self, name: str, cells: dict[int, str]) -> list[float]:
+        """Return the cells in the unit that most of them state."""
+        parts = {index: _NUMBER_AND_UNIT.fullmatch(_plain(cell)) for index, cell in cells.items()}
+        numbers = " ".join(match[1] for match in parts.values() if match)
+        comma, point = _DECIMAL_COMMA.search(numbers), _DECIMAL_POINT.search(numbers)
+        units = Counter(match[2] for match in parts.values() if match and match[2])
+        stated = re.search(r"[(\[]([^()\[\]]+)[)\]]$", name)
+        usual = stated[1] if stated else max(units, key=units.__getitem__, default="")
+        if not stated and 2 * units.total() < len(cells):
+            usual = ""  # the bare numbers may be in another unit
+        values = []
+        for index, match in parts.items():
+            try:
+                if not match:
+                    raise InputError(f"{name} is not a number; correct it or leave it blank.")
+                number, unit = match[1], match[2] or usual
+                if unit and not usual:
+                    raise InputError(
+                        f"{name} has a unit and most rows have none; end the heading with (unit)."
+                    )
+                if comma and not point:
+                    number = number.replace(".", "").replace(",", ".")
+                elif point and not comma:
+                    number = number.replace(",", "")
+                same = _key(unit) == _key(usual)
+                value = clinical_value(
+                    ClinicalVariable(name=name, unit=usual), number + ("" if same else unit)
+                )
+            except InputError as error:
+                raise InputError(f"In row {self.row_numbers[index]}, {error}") from None
+            values.append(np.nan if value is None else value)
+        return values
+
+
+def identifies(heading: str) -> bool:
+    """Whether a heading is that of a name, a record number or the like."""
+    return bool(_IDENTIFIER.fullmatch(_key(heading)))
+
+
+def _categories(name: str, cells: Sequence[str], declared: bool) -> tuple[list[int], tuple[str, ...]]:
+    """Return each cell's level, and the levels. The first is no, the lowest code or the commonest word."""
+    keys, shown = [_level(cell) for cell in cells], {}
+    if not (set(keys) <= {"0", "1", "no", "yes"} or set(keys) <= {"female", "male"}) and not declared:
+        keys = [key if key[-1].isdigit() else _key(cell) for key, cell in zip(keys, cells, strict=True)]
+    if set(keys) <= {"0", "1", "no", "yes"} and set(keys) & {"no", "yes"}:
+        keys = [{"0": "no", "1": "yes"}.get(key, key) for key in keys]
+    for key, cell in zip(keys, cells, strict=True):
+        shown.setdefault(key, key if key in _WORDS.values() or key.isdigit() else " ".join(cell.split()))
+    if len(shown) > _MAX_LEVELS or (len(shown) > max(2, len(cells) / 2) and not declared):
+        raise InputError(f"{name} has {len(shown)} different entries, too many for categories.")
+    counts = Counter(keys)
+    order = sorted(shown, key=lambda key: (len(key) if key.isdigit() else 0, key))
+    if len(order) > 2 and not all(key.isdigit() for key in order):
+        order.sort(key=lambda key: -counts[key])
+    return [order.index(key) for key in keys], tuple(shown[key] for key in order)
+
+
+def _key(text: str) -> str:
+    return " ".join(normalize("NFKC", text).casefold().split())
+
+
+def _level(cell: str) -> str:
+    key = re.sub(r"^(\d+)[.,]0+$", r"\1", _key(cell))
+    return _WORDS.get(key, key)
+
+
+def _plain(cell: str) -> str:
+    """Return full-width signs as plain ones, 10³ as it is, and 23 168 as 23168."""
+    text = cell if cell.isascii() else re.sub(r"[^²³¹⁰⁴-⁹]+", lambda run: normalize("NFKC", run[0]), cell)
+    return _SPACED_THOUSANDS.sub(lambda number: re.sub(r"\D", "", number[0]), text)
