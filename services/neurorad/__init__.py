@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from neurorad.model import Model, load_model
     from neurorad.radiomics import extract_features, extract_rows
     from neurorad.reading import read
+    from neurorad.resting import alff, reho
 
 __all__ = [
     "Client",
@@ -23,10 +24,12 @@ __all__ = [
     "Result",
     "TimeSeries",
     "Volume",
+    "alff",
     "extract_features",
     "extract_rows",
     "load_model",
     "read",
+    "reho",
 ]
 
 # Each name loads on first use, so that a command or a service imports only what it runs.
@@ -40,10 +43,12 @@ _MODULES = {
     "Result": "core.result",
     "TimeSeries": "core.timeseries",
     "Volume": "core.volume",
+    "alff": "resting",
     "extract_features": "radiomics",
     "extract_rows": "radiomics",
     "load_model": "model",
     "read": "reading",
+    "reho": "resting",
 }
 
 

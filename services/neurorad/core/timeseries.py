@@ -4,15 +4,18 @@ from dataclasses import dataclass
 from math import prod
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from numpy.typing import NDArray
 
-from neurorad.core.errors import LimitError
+from neurorad.core.errors import InputError, LimitError
 from neurorad.core.geometry import Geometry
 from neurorad.core.limits import MAX_RUN_VOXELS
-from neurorad.core.volume import nifti_image, require_shape
+from neurorad.core.volume import Volume, nifti_image, require_shape
 
 if TYPE_CHECKING:
     from nibabel.nifti1 import Nifti1Image
+
+_TR_RANGE_S = (0.05, 10.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +29,24 @@ class TimeSeries:
 
     def __post_init__(self) -> None:
         require_shape(self.voxels.shape[1:], self.geometry)
+
+    def volume(self, time: int) -> Volume:
+        """Return a float32 copy of one volume, with 0 for NaN, which SPM writes outside the field of view."""
+        voxels = self.voxels[time].astype(np.float32, order="C")
+        voxels[~np.isfinite(voxels)] = 0
+        return Volume(voxels, self.geometry)
+
+    def require_repetition_time_s(self) -> float:
+        if self.repetition_time_s is None:
+            raise InputError(
+                "The BOLD run states no repetition time (TR); give a BIDS sidecar with RepetitionTime."
+            )
+        if not _TR_RANGE_S[0] <= self.repetition_time_s <= _TR_RANGE_S[1]:
+            raise InputError(
+                f"The BOLD run's repetition time (TR) is {self.repetition_time_s:g} s, which is implausible; "
+                "give a BIDS sidecar with RepetitionTime in seconds."
+            )
+        return self.repetition_time_s
 
     def to_nifti(self) -> "Nifti1Image":
         image = nifti_image(self.voxels, self.geometry)

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neurorad.core.errors import InputError
+from neurorad.core.progress import checkpoint
 
 _CHUNK_BYTES = 2**22
 _PADDING_BYTES = 4096
@@ -19,6 +20,7 @@ def read_raw(stream: IO[bytes], shape: tuple[int, ...], stored: np.dtype[Any], d
     content = voxels.reshape(-1).view(np.uint8).data
     filled = 0
     while chunk := stream.read(min(_CHUNK_BYTES, len(content) - filled)):
+        checkpoint()
         content[filled : filled + len(chunk)] = chunk
         filled += len(chunk)
     # Reading past the voxels makes gzip verify its checksum. More than padding there means a wrong size.

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from neurorad.core.errors import InputError, LimitError
 from neurorad.core.limits import MAX_VOXELS
+from neurorad.core.progress import checkpoint
 from neurorad.core.protocol import Contrast
 from neurorad.core.timeseries import TimeSeries, check_run_size
 from neurorad.core.volume import Volume
@@ -84,6 +85,7 @@ def frame_values(frames: Sequence[Frame]) -> Iterator[tuple[Frame, NDArray[Any]]
     for frame in frames:
         by_file[frame.pixels].append(frame)
     for file, own in by_file.items():
+        checkpoint()
         stored = decode(file)
         for frame in own:
             values = frame.of(stored)

@@ -1,7 +1,6 @@
 """Finished maps from DPABI, C-PAC or the like."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from neurorad.core import mni
 from neurorad.core.errors import InputError
@@ -37,13 +36,7 @@ def supplied_map(image: Volume, kind: MapKind) -> Volume:
         covered &= brain | (voxels > _TAIL * np.median(voxels[covered & brain]))
     if fault := space.outline_fault(covered):
         raise _not_in_mni(name, fault)
-    return over_its_mean(voxels, covered)
-
-
-def over_its_mean(voxels: NDArray[np.floating], covered: NDArray[np.bool_]) -> Volume:
-    """Return a map on the grid that is 1 on average where it is `covered`, and NaN elsewhere."""
-    mean = voxels[covered].mean(dtype=np.float64)
-    return Volume(np.where(covered, voxels / mean, np.nan).astype(np.float32), mni.GRID)
+    return space.over_its_mean(voxels, covered)
 
 
 def _not_in_mni(name: str, fault: str) -> InputError:

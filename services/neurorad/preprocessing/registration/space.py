@@ -11,7 +11,8 @@ from neurorad.core.geometry import Geometry
 from neurorad.core.volume import Volume
 
 _MARGIN_MM = 9.0  # the masks of SPM, FSL, AFNI and fMRIPrep end within this of the template's
-_MAX_MISS_MM = 6.0
+_SHIFT_MM = 6.0  # of two opposite ends in one direction
+_MAX_SHORT_MM = (18.0, 12.0)  # in length and in width
 _MAX_STRAY = 0.02
 _MIN_COVERED = 0.4
 # The low and high ends of x, y and z in the boxes that those programs write, with a voxel to spare.
@@ -24,6 +25,19 @@ def sample(image: Volume) -> NDArray[np.float32]:
     to_index = np.round(np.linalg.solve(image.geometry.affine, mni.GRID.affine), 4)
     voxels = image.voxels.astype(np.float32)
     return ndimage.affine_transform(voxels, to_index, output_shape=mni.GRID.shape, order=1)
+
+
+def over_its_mean(voxels: NDArray[np.floating], covered: NDArray[np.bool_]) -> Volume:
+    """Return a map on the grid that is 1 on average where it is `covered`, and NaN elsewhere."""
+    mean = voxels[covered].mean(dtype=np.float64)
+    return Volume(np.where(covered, voxels / mean, np.nan).astype(np.float32), mni.GRID)
+
+
+def bright_level(voxels: NDArray[np.floating]) -> float:
+    """Return the intensity of an image's brighter tissue, or 1 if it is blank. A few spikes do not count."""
+    some = voxels[::2, ::2, ::2]
+    tissue = some[some > 0.1 * np.percentile(some, 99.5)]
+    return float(np.percentile(tissue, 80)) if tissue.size else 1.0
 
 
 def is_upright(geometry: Geometry) -> bool:
@@ -51,15 +65,18 @@ def near_brain() -> NDArray[np.bool_]:
 def outline_fault(outline: NDArray[np.bool_]) -> str:
     """Return why a brain mask on the grid is not the template's brain, or nothing if it is.
 
-    It may lack the top or the bottom, as many runs do, and one of the other four ends.
+    It may lack the top or the bottom, as many runs do, and lose some of the front and back to
+    dropout, but has to reach both sides.
     """
     brain = mni.brain_mask()
     if (covered := outline[brain].mean()) < _MIN_COVERED:
         return f"it covers {covered:.0%} of the template's brain"
     if (stray := outline[~near_brain()].sum() / outline.sum()) > _MAX_STRAY:
         return f"{stray:.0%} of it lies outside the template's brain"
-    if (miss_mm := np.sort(np.abs(_ends_mm(outline) - _ends_mm(brain)), axis=None)[-2]) > _MAX_MISS_MM:
-        return f"its edge lies {miss_mm:.0f} mm from that of the template's brain"
+    low_mm, high_mm = misses_mm = _ends_mm(outline) - _ends_mm(brain)
+    shifted = (low_mm * high_mm > 0) & (np.abs(misses_mm).min(axis=0) >= _SHIFT_MM)
+    if (shifted | (low_mm - high_mm > _MAX_SHORT_MM)).any():
+        return f"its edge lies {np.abs(misses_mm).max():.0f} mm from that of the template's brain"
     return ""
 
 

@@ -1,0 +1,118 @@
+"""What BIDS keeps beside a BOLD run: its JSON sidecar, and fMRIPrep's table of confounds."""
+
+import json
+from os import PathLike
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from neurorad.core.errors import InputError, LimitError
+from neurorad.core.geometry import Geometry
+from neurorad.core.study import ImageSource
+from neurorad.core.timeseries import TimeSeries
+from neurorad.formats.tables import readings
+
+MAX_SIDECAR_BYTES = 16 * 2**20
+MAX_CONFOUNDS_BYTES = 128 * 2**20
+_MOTION_COLUMNS = (
+    ("trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z"),
+    ("X", "Y", "Z", "RotX", "RotY", "RotZ"),  # before fMRIPrep 1.2
+)
+
+
+class Sidecar(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    repetition_time_s: float | None = Field(None, alias="RepetitionTime")
+    slice_times_s: tuple[float, ...] | None = Field(None, alias="SliceTiming")
+    slice_direction: Literal["i", "j", "k", "i-", "j-", "k-"] = Field("k", alias="SliceEncodingDirection")
+    skull_stripped: bool | None = Field(None, alias="SkullStripped")  # only a derivative has this key
+
+    def with_slice_times(self, run: TimeSeries) -> TimeSeries:
+        """Return the run with these slice times, turned so that its slices are the acquired ones."""
+        # DICOM's own times are kept: a converter may have stored the slices in another order.
+        if not self.slice_times_s or run.slice_times_s:
+            return run
+        order = {"k": [0, 1, 2], "j": [1, 0, 2], "i": [2, 1, 0]}[self.slice_direction[0]]
+        voxels = run.voxels.transpose(0, *(axis + 1 for axis in order))
+        geometry = Geometry(voxels.shape[1:], run.geometry.affine[:, [*order, 3]])
+        times_s = self.slice_times_s[:: -1 if self.slice_direction.endswith("-") else 1]
+        if len(times_s) != geometry.shape[0]:
+            raise InputError(
+                f"The sidecar has {len(times_s)} slice times but the run has {geometry.shape[0]} slices; "
+                "give this run's sidecar, or correct its SliceEncodingDirection."
+            )
+        if not 0 <= min(times_s) <= max(times_s) <= (repetition_s := run.require_repetition_time_s()):
+            raise InputError(
+                f"The sidecar's slice times run from {min(times_s):g} to {max(times_s):g}, outside the TR of "
+                f"{repetition_s:g} s; give SliceTiming in seconds."
+            )
+        return TimeSeries(voxels, geometry, run.repetition_time_s, times_s)
+
+
+def sidecar_of(source: ImageSource) -> Path | None:
+    """Return the sidecar of a NIfTI file: that of the same name, or else the nearest that BIDS inherits."""
+    if not isinstance(source, str | PathLike):
+        return None
+    path = Path(source).absolute()
+    name = path.name[:-3] if path.name.lower().endswith(".gz") else path.name
+    if not name.lower().endswith(".nii"):
+        return None
+    if (beside := path.with_name(f"{name[:-4]}.json")).is_file():
+        return beside
+    folders, entities = path.parents[:4], set(name[:-4].split("_"))  # func, session, subject, root
+    for depth, root in enumerate(folders, 1):
+        if (root / "dataset_description.json").is_file():
+            files = (file for folder in folders[:depth] for file in sorted(folder.glob("*bold.json")))
+            return next((file for file in files if set(file.stem.split("_")) <= entities), None)
+    return None
+
+
+def read_sidecar(path: str | PathLike[str]) -> Sidecar:
+    _check_size(path, "sidecar", MAX_SIDECAR_BYTES)
+    try:
+        content = Path(path).read_bytes()
+        # Only numbers are read, so a name in a local encoding does no harm.
+        return Sidecar.model_validate(json.loads(content.decode(json.detect_encoding(content), "replace")))
+    except ValidationError as error:
+        key = (*error.errors()[0]["loc"], "content")[0]
+        raise InputError(f"The sidecar's {key} is not as BIDS defines it; correct or remove it.") from None
+    except (OSError, ValueError, RecursionError):
+        raise InputError("The sidecar is not a readable JSON file; give the run's BIDS sidecar.") from None
+
+
+def read_confounds(path: str | PathLike[str], volumes: int) -> NDArray[np.float64]:
+    """Return the motion of each volume from fMRIPrep's table: three shifts in mm, three turns in radians."""
+    _check_size(path, "table of confounds", MAX_CONFOUNDS_BYTES)
+    for rows in readings(Path(path)):
+        header, *body = [row for row in rows if any(row)] or [[]]
+        if names := next((names for names in _MOTION_COLUMNS if set(names) <= set(header)), None):
+            break
+    else:
+        raise InputError(
+            f"The table of confounds lacks the columns {', '.join(_MOTION_COLUMNS[0])}; give fMRIPrep's "
+            "desc-confounds_timeseries.tsv."
+        )
+    if len(body) != volumes:
+        raise InputError(
+            f"The table of confounds has {len(body)} rows but the BOLD run has {volumes} volumes; give the "
+            "table of this run."
+        )
+    try:
+        columns = [header.index(name) for name in names]
+        return np.asarray_chkfinite([[float(row[at].replace(",", ".")) for at in columns] for row in body])
+    except (ValueError, IndexError):
+        raise InputError(
+            "The table of confounds has a motion value that is missing or is no number; give it as fMRIPrep "
+            "wrote it."
+        ) from None
+
+
+def _check_size(path: str | PathLike[str], name: str, limit: int) -> None:
+    if not Path(path).is_file():
+        raise InputError(f"The {name} does not exist or is no file; check its path.")
+    if Path(path).stat().st_size > limit:
+        raise LimitError(f"The {name} is larger than the limit of {limit // 2**20} MiB; check its path.")
