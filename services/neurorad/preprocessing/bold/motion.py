@@ -48,7 +48,7 @@ def estimate(run: TimeSeries) -> tuple[list[Matrix], Motion]:
     points += rng.uniform(-0.5, 0.5, points.shape) @ first.geometry.affine[:3, :3].T
     model = _model(first, points, centre)
 
-    matrices = [np.eye(4)]
+    matrices: list[Matrix] = [np.eye(4)]
     for time in range(1, len(run.voxels)):
         checkpoint()
         matrices.append(_align(_smooth_volume(run, time), points, model, centre, matrices[-1]))
