@@ -1,6 +1,5 @@
 """Expected values are R's (pROC and rms), with the tolerances given with the reference data."""
 
-import json
 from itertools import permutations
 
 import numpy as np
@@ -19,13 +18,6 @@ from neurorad.evaluation.discrimination import (
 )
 from neurorad.evaluation.figures import auc_figure
 from neurorad.evaluation.importance import permutation_importance, shap_values
-
-
-@pytest.fixture(scope="module", params=["asah", "pima", "wdbc"])
-def case(request, data):
-    folder = data / "r-statistics"
-    table = np.genfromtxt(folder / f"{request.param}.csv", delimiter=",", names=True, dtype=None)
-    return table, table["y"] == 1, json.loads((folder / "expected.json").read_text())[request.param]
 
 
 def test_auc_its_variance_and_the_decisions_at_youdens_threshold(case):

@@ -22,13 +22,6 @@ from neurorad.evaluation.table_one import compare, count_test, mann_whitney_p
 GROUPS = ("control", "case")
 
 
-@pytest.fixture(params=["asah", "pima", "wdbc"])
-def reference(request, data):
-    folder = data / "r-statistics"
-    table = np.genfromtxt(folder / f"{request.param}.csv", delimiter=",", names=True, dtype=None)
-    return table, json.loads((folder / "expected.json").read_text("utf-8"))[request.param]
-
-
 def from_counts(control, event):
     levels = np.arange(len(control), dtype=float)
     values = np.concatenate([np.repeat(levels, control), np.repeat(levels, event)])
@@ -36,8 +29,8 @@ def from_counts(control, event):
     return Variable("x", values, tuple(str(int(level)) for level in levels)), outcome
 
 
-def test_measurements_are_compared_as_in_r(reference):
-    table, expected = reference
+def test_measurements_are_compared_as_in_r(case):
+    table, _, expected = case
     for name, r in expected["table_one"]["continuous"].items():
         variable, outcome = Variable(name, table[name].astype(float)), table["y"] == 1
         row = cohort_tables([variable], outcome, GROUPS)[0].values[0]
@@ -59,8 +52,8 @@ def test_counts_are_compared_as_in_r(data):
         )
 
 
-def test_odds_ratios_match_r(reference):
-    table, expected = reference
+def test_odds_ratios_match_r(case):
+    table, _, expected = case
     table = table[table["split"] == "train"]
     terms = expected["logistic"]["terms"][1:]
     model = odds_ratios([Variable(r["term"], table[r["term"]].astype(float)) for r in terms], table["y"] == 1)
