@@ -70,7 +70,7 @@ def run(tmp_path, monkeypatch, capsys):
         for i in range(60)
     ]
     (tmp_path / "cohort.csv").write_bytes(
-        "\r\n".join(["Study", *lines, "P60;Roe;1;;2,5;y;0"]).encode("cp1252")
+        "\r\n".join(["Study", *lines, ";;;;µg;;mm"]).encode("cp1252")
     )
     features = [
         f"P{i},ok,{motion[i] + rng.normal() / 3},{sick[i] + rng.normal() / 3}" for i in range(59, 0, -1)

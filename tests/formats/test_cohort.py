@@ -71,9 +71,12 @@ def test_chinese_text_is_read_as_excel_saves_it(load, encoding, site):
     assert (case.site, case.values) == (site, {"年龄": "48"})
 
 
-@pytest.mark.parametrize("heading", ["b12 µg", "größe", "t °c", "âge", "m²", "größe µg"])
-def test_western_signs_are_not_taken_for_chinese(load, heading):
-    (case,) = load(f"id,note,{heading}\n007,{heading},48\n".encode("cp1252")).cases
+@pytest.mark.parametrize(
+    ("heading", "encoding"),
+    [*((text, "cp1252") for text in ("b12 µg", "größe", "t °c", "âge", "m²")), ("rië dôvâ-daçvülö", "utf-8")],
+)
+def test_western_signs_are_not_taken_for_chinese(load, heading, encoding):
+    (case,) = load(f"id,note,{heading}\n007,{heading},48\n".encode(encoding)).cases
     assert case.values["note"] == heading
 
 

@@ -1,6 +1,7 @@
 """The `neurorad` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
 import sys
+from io import TextIOWrapper
 from typing import Annotated
 
 import typer
@@ -26,6 +27,8 @@ def main() -> None:
     for command in (demo, predict, features, cohort, stats, train, serve, doctor, audit):
         app.command()(command)
     app.add_typer(token_commands())
+    if isinstance(sys.stdout, TextIOWrapper):  # a pipe on Windows cannot carry every sign and name
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except NeuroradError as error:

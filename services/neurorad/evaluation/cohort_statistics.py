@@ -35,14 +35,14 @@ def cohort_statistics(
     sheet = Sheet.read(cohort, choices.outcome)
     coded, groups = sheet.outcome(choices.outcome, choices.event)
     known = ~np.isnan(coded)
-    outcome = coded[known] == 1
+    sheet, outcome = sheet.among(known), coded[known] == 1
     notes = [] if known.all() else [f"Left out for having no outcome: {np.sum(~known)} of {len(known)} rows."]
     categorical = {sheet.heading(name) for name in choices.categorical}
     if sheet.heading(choices.outcome) in map(sheet.heading, [*choices.predictors, *choices.adjust]):
         raise InputError("The outcome cannot also be a predictor or a covariate.")
 
     def column(name: str) -> Variable:
-        return sheet.variable(name, sheet.heading(name) in categorical).among(known)
+        return sheet.variable(name, sheet.heading(name) in categorical)
 
     variables, features = [], {}
     for heading in sheet.describing(but=[choices.outcome, *choices.skip]):
@@ -58,7 +58,7 @@ def cohort_statistics(
         else:
             variables.append(variable)
     for file in feature_files:
-        features |= {each.name: each.among(known) for each in _joined(sheet, file, notes)}
+        features |= {each.name: each for each in _joined(sheet, file, notes)}
     if not variables and not features:
         raise InputError(" ".join(["The table has no column to compare but the outcome.", *notes[:3]]))
 

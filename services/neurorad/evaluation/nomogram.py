@@ -54,8 +54,10 @@ def nomogram_plot(nomogram: Nomogram, names: Sequence[str], inputs: Floats) -> C
         for column in range(len(names)):
             ends = np.array([nomogram.safest[column], nomogram.riskiest[column]])
             length = float(nomogram.points(column, ends)[1])
-            ticks = MaxNLocator(max(2, int(length / 9)), steps=[1, 2, 5, 10]).tick_values(*sorted(ends))
-            ticks = np.array([tick for tick in ticks if ends.min() <= tick <= ends.max()])
+            round_values = MaxNLocator(max(2, int(length / 9)), steps=[1, 2, 5, 10]).tick_values(
+                *sorted(ends)
+            )
+            ticks = np.array([tick for tick in round_values if ends.min() <= tick <= ends.max()])
             if len(ticks) < 2 or len(np.unique(inputs[:, column], equal_nan=True)) <= 2:
                 ticks = ends
             _scale(axes, column + 1, (0, length), nomogram.points(column, ticks), ticks)

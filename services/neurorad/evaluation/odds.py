@@ -45,7 +45,7 @@ class OddsModel:
 
 def odds_ratios(variables: Sequence[Variable], outcome: NDArray[np.bool_]) -> OddsModel:
     """Fit one logistic model to the patients who have every value."""
-    complete = ~np.isnan([np.zeros(len(outcome)), *(variable.values for variable in variables)]).any(axis=0)
+    complete = ~np.isnan(sum((variable.values for variable in variables), np.zeros(len(outcome))))
     outcome = outcome[complete]
     patients, events = len(outcome), int(outcome.sum())
     offered: dict[str, Floats] = {}

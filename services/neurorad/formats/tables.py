@@ -70,9 +70,11 @@ def write_table(target: str | PathLike[str] | TextIO, rows: Iterable[Mapping[str
 
 
 def _encodings(content: bytes) -> list[str]:
-    """Return what Excel writes in the West and in China, less the Chinese where it fits by chance."""
+    """Return what Excel writes in the West and in China, less the Chinese where it fits only by chance."""
+    if content.decode(errors="ignore").encode() == content:
+        return ["utf_8", "utf_16"]
     western = [bool(run) for run in _WESTERN_OR_CHINESE.findall(content)]
-    return ["utf_8", "utf_16", *([] if 2 * sum(western) > len(western) else ["gb18030"]), "cp1252"]
+    return ["utf_16", *([] if 2 * sum(western) > len(western) else ["gb18030"]), "cp1252"]
 
 
 def _inert(cell: object) -> str:

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from typing import Self, get_args
 from unicodedata import normalize
@@ -41,6 +42,7 @@ _IDENTIFIER = re.compile(
     r"|((patient|case|subject|record|hospital|admission|study)[ _-]?(id|name|no\.?|number|#)?)|no\.?|#"
     r"|.*(姓名|编号|序号|住院号|门诊号|病历号|病案号|身份证号?|电话|地址)"
 )
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _DATE = re.compile(r"\d{1,4}([-/.])(\d{1,2}|[a-z]{3})\1\d{1,4}\b.*|\d{4}年.*", re.I)
 _NUMBER_AND_UNIT = re.compile(
     r"([<>≤≥]?=?\s*[-+\N{MINUS SIGN}]?[\d.,]*\d\.?(?:[eE][-+]?\d+)?)\s*(%|[^\W\d_]\D*)?"
@@ -61,6 +63,10 @@ class Sheet:
     @classmethod
     def read(cls, path: Path, key: str) -> Self:
         return cls(*read_columns(path, key))
+
+    def among(self, rows: NDArray[np.bool_]) -> Self:
+        columns = {heading: list(compress(cells, rows)) for heading, cells in self.columns.items()}
+        return type(self)(columns, list(compress(self.row_numbers, rows)))
 
     def heading(self, name: str) -> str:
         if name in self.columns:
@@ -166,13 +172,15 @@ def identifies(heading: str) -> bool:
 
 def _categories(name: str, cells: Sequence[str], declared: bool) -> tuple[list[int], tuple[str, ...]]:
     """Return each cell's level, and the levels. The first is no, the lowest code or the commonest word."""
-    keys, shown = [_level(cell) for cell in cells], {}
+    keys, shown = [_level(cell) for cell in cells], dict[str, str]()
     if not (set(keys) <= {"0", "1", "no", "yes"} or set(keys) <= {"female", "male"}) and not declared:
         keys = [key if key[-1].isdigit() else _key(cell) for key, cell in zip(keys, cells, strict=True)]
     if set(keys) <= {"0", "1", "no", "yes"} and set(keys) & {"no", "yes"}:
         keys = [{"0": "no", "1": "yes"}.get(key, key) for key in keys]
     for key, cell in zip(keys, cells, strict=True):
-        shown.setdefault(key, key if key in _WORDS.values() or key.isdigit() else " ".join(cell.split()))
+        shown.setdefault(
+            key, key if key in _WORDS.values() or key.isdigit() else " ".join(_CONTROL.sub(" ", cell).split())
+        )
     if len(shown) > _MAX_LEVELS or (len(shown) > max(2, len(cells) / 2) and not declared):
         raise InputError(f"{name} has {len(shown)} different entries, too many for categories.")
     counts = Counter(keys)
@@ -183,7 +191,7 @@ def _categories(name: str, cells: Sequence[str], declared: bool) -> tuple[list[i
 
 
 def _key(text: str) -> str:
-    return " ".join(normalize("NFKC", text).casefold().split())
+    return " ".join(normalize("NFKC", text).casefold().replace("\0", "").split())
 
 
 def _level(cell: str) -> str:
