@@ -1,7 +1,7 @@
 """Axial slices saved as PNG, JPEG or TIFF, with the front up and the patient's right on the left."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,22 +22,30 @@ _DAMAGED = "A picture is cut off or damaged; copy or export the slices again."
 
 
 def read_pictures(openers: Sequence[Opener], as_mask: bool = False) -> Volume:
-    """Return the pictures, and the pages of a TIFF, in the order given and with a nominal geometry."""
+    """Return the pictures, and the pages of a TIFF, in the order given and with a nominal geometry.
+
+    Text that is burnt into a scan's slices is erased.
+    """
     planes: list[NDArray[Any]] = []
-    for opener in openers:
-        with WARNING_FILTERS, warnings.catch_warnings(action="ignore"), refusing(_DAMAGED):
-            for plane in _planes(opener, as_mask):
-                if planes and (plane.shape, plane.dtype) != (planes[0].shape, planes[0].dtype):
-                    raise InputError("The pictures differ in size or bit depth; give the slices of one scan.")
-                count = max(len(planes) + 1, len(openers))
-                if count * plane.size > MAX_VOXELS or count > MAX_FILES:
-                    raise LimitError(
-                        f"The pictures hold more than {MAX_VOXELS:,} pixels or {MAX_FILES:,} slices."
-                    )
-                planes.append(plane)
+    coloured: list[NDArray[np.bool_]] = []
+    for pixels, lossy in pages(openers):
+        plane = _marked(pixels, lossy) if as_mask else _grey(pixels)
+        if planes and (plane.shape, plane.dtype) != (planes[0].shape, planes[0].dtype):
+            raise InputError("The pictures differ in size or bit depth; give the slices of one scan.")
+        count = max(len(planes) + 1, len(openers))
+        if count * plane.size > MAX_VOXELS or count > MAX_FILES:
+            raise LimitError(f"The pictures hold more than {MAX_VOXELS:,} pixels or {MAX_FILES:,} slices.")
+        planes.append(plane)
+        if not as_mask:
+            coloured.append(_coloured(pixels))
     if len(planes) == 1:
         raise InputError("The input is a single picture; give the folder or zip that holds every slice.")
-    return _with_layout(np.stack(planes), UNSTATED)
+    if as_mask:
+        return _with_layout(np.stack(planes), UNSTATED)
+
+    from neurorad.formats.lettering import without_text
+
+    return _with_layout(without_text(np.stack(planes), np.stack(coloured)), UNSTATED)
 
 
 def laid_out(volume: Volume, layout: Layout) -> Volume:
@@ -56,24 +64,27 @@ def _with_layout(voxels: NDArray[Any], layout: Layout) -> Volume:
     return Volume(voxels, Geometry((slices, rows, columns), affine), nominal=not known)
 
 
-def _planes(opener: Opener, as_mask: bool) -> Iterator[NDArray[Any]]:
-    from PIL import Image, ImageOps, ImageSequence
+def pages(openers: Iterable[Opener]) -> Iterator[tuple[NDArray[Any], bool]]:
+    """Yield each picture upright, as grey levels or as RGBA, and whether it is a JPEG."""
+    from PIL import Image, ImageOps
 
-    with opener() as stream:
-        try:
-            picture = Image.open(stream, formats=("PNG", "JPEG", "TIFF"))
-        except Image.DecompressionBombError:
-            raise _too_large() from None
-        for page in ImageSequence.Iterator(picture) if picture.format == "TIFF" else [picture]:
-            if page.width * page.height > MAX_PICTURE_PIXELS:
-                raise _too_large()
-            upright = ImageOps.exif_transpose(page)
-            deep = upright.mode.startswith(("I", "F"))
-            pixels = np.asarray(upright if deep or upright.mode == "L" else upright.convert("RGBA"))
-            if as_mask:
-                yield _marked(pixels, lossy=picture.format == "JPEG")
-            else:
-                yield _grey(pixels).astype(pixels.dtype.newbyteorder("="), copy=False)
+    for opener in openers:
+        with refusing(_DAMAGED), opener() as stream:
+            with WARNING_FILTERS, warnings.catch_warnings(action="ignore"):
+                try:
+                    page = Image.open(stream, formats=("PNG", "JPEG", "TIFF"))
+                except Image.DecompressionBombError:
+                    raise _too_large() from None
+                count = getattr(page, "n_frames", 1) if page.format == "TIFF" else 1
+            for index in range(count):
+                with WARNING_FILTERS, warnings.catch_warnings(action="ignore"):
+                    page.seek(index)
+                    if page.width * page.height > MAX_PICTURE_PIXELS:
+                        raise _too_large()
+                    upright = ImageOps.exif_transpose(page)
+                    deep = upright.mode.startswith(("I", "F"))
+                    pixels = np.asarray(upright if deep or upright.mode == "L" else upright.convert("RGBA"))
+                yield pixels, page.format == "JPEG"
 
 
 def _too_large() -> LimitError:
@@ -81,15 +92,15 @@ def _too_large() -> LimitError:
 
 
 def _grey(pixels: NDArray[Any]) -> NDArray[Any]:
+    plane = pixels if pixels.ndim == 2 else pixels[..., 1].copy()
+    return plane.astype(plane.dtype.newbyteorder("="), copy=False)
+
+
+def _coloured(pixels: NDArray[Any]) -> NDArray[np.bool_]:
     if pixels.ndim == 2:
-        return pixels
+        return np.zeros(pixels.shape, np.bool_)
     red, green, blue = (pixels[..., channel].astype(np.int16) for channel in range(3))
-    if max(np.abs(red - green).max(), np.abs(blue - green).max()) > _MAX_TINT:
-        raise InputError(
-            "The pictures are in colour, as with a drawn overlay or several sequences in one file; give "
-            "the plain grey slices."
-        )
-    return pixels[..., 1]
+    return np.asarray(np.maximum(np.abs(red - green), np.abs(blue - green)) > _MAX_TINT)
 
 
 def _marked(pixels: NDArray[Any], lossy: bool) -> NDArray[np.uint8]:

@@ -43,7 +43,7 @@ def overlays(image: Volume, mask: Mask, tiles: int = _TILES) -> list[Overlay]:
     scale = _TILE_PIXELS / max(height_mm, width_mm)
     size = max(1, round(width_mm * scale)), max(1, round(height_mm * scale))
     return [
-        Overlay(index + 1, counts[index] * image.geometry.voxel_ml, _draw(plane, lesion[index], size))
+        Overlay(index + 1, counts[index] * image.geometry.voxel_ml, outlined(plane, lesion[index], size))
         for index, plane in zip(chosen, grey, strict=True)
     ]
 
@@ -76,7 +76,7 @@ def grey_levels(planes: NDArray[np.floating[Any]], lesion: NDArray[np.bool_]) ->
     return levels.astype(np.uint8)
 
 
-def _draw(grey: NDArray[np.uint8], lesion: NDArray[np.bool_], size: tuple[int, int]) -> Image.Image:
+def outlined(grey: NDArray[np.uint8], lesion: NDArray[np.bool_], size: tuple[int, int]) -> Image.Image:
     """Draw the line just outside the lesion, where it hides none of it and shows even a single voxel."""
     picture = Image.fromarray(grey).resize(size, Image.Resampling.BICUBIC).convert("RGB")
     inside = np.asarray(Image.fromarray(lesion.astype(np.float32)).resize(size, Image.Resampling.BOX)) > 0

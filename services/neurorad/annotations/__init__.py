@@ -1,0 +1,1 @@
+"""Lesion masks from pictures on which someone has drawn."""
