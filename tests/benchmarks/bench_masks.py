@@ -32,7 +32,8 @@ EXPORTS = {
     "Shifted JPEG, translucent fill": Export(fill=0.35, shift=(3, -2), quality=85),
     "JPEG screenshot, smooth outline, white labels": Export("smooth", text=WHITE, quality=85, **SCREEN),
 }
-SLICES = 8
+SLICES = 5
+TUNED = ("101228", "101627", "104252", "104670", "105911")
 
 
 def main(data):
@@ -61,7 +62,7 @@ def patients(data, tuning):
         "Glioma": [case for case in glioma if parts[case.id] == "train"][::14]
         if tuning
         else [case for case in glioma if parts[case.id] == "test"],
-        "Tabriz": tabriz[:4] if tuning else tabriz[4:],
+        "Tabriz": [case for case in tabriz if case.id.endswith(TUNED) == tuning],
     }
     return {name: [slices_of(case.flair, case.mask) for case in cases] for name, cases in groups.items()}
 
