@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from neurorad.core.manifest import SegmenterSettings
 
-_PRIOR_LOGIT = -4.0  # lesions are about 2% of pixels; starting there saves the first epoch
+PRIOR_LOGIT = -4.0  # lesions are about 2% of pixels; starting there saves the first epoch
 
 
 class SqueezeExcitation(nn.Module):
@@ -25,7 +25,7 @@ class SqueezeExcitation(nn.Module):
         return torch.mul(maps, self.gate(maps.mean((2, 3), keepdim=True)))
 
 
-def _block(inputs: int, width: int, attention: bool, stride: int = 1) -> nn.Sequential:
+def double_convolution(inputs: int, width: int, attention: bool, stride: int = 1) -> nn.Sequential:
     return nn.Sequential(
         nn.Conv2d(inputs, width, stride + 2, stride, padding=1, bias=False),
         nn.BatchNorm2d(width),
@@ -49,12 +49,12 @@ class UNetPlusPlus(nn.Module):
         widths, attention = settings.widths, settings.squeeze_excitation
         self.stride = settings.stem_stride
         self.encoder = nn.ModuleList(
-            [_block(settings.channels, widths[0], attention, self.stride)]
-            + [_block(above, width, attention) for above, width in pairwise(widths)]
+            [double_convolution(settings.channels, widths[0], attention, self.stride)]
+            + [double_convolution(above, width, attention) for above, width in pairwise(widths)]
         )
         self.decoder = nn.ModuleDict(
             {
-                f"{level}_{column}": _block(
+                f"{level}_{column}": double_convolution(
                     column * widths[level] + widths[level + 1], widths[level], attention
                 )
                 for level in range(len(widths) - 1)
@@ -64,7 +64,7 @@ class UNetPlusPlus(nn.Module):
         self.heads = nn.ModuleList(nn.Conv2d(widths[0], self.stride**2, 1) for _ in widths[1:])
         for name, parameter in self.heads.named_parameters():
             if name.endswith("bias"):
-                nn.init.constant_(parameter, _PRIOR_LOGIT)
+                nn.init.constant_(parameter, PRIOR_LOGIT)
 
     def forward(self, slices: Tensor) -> Tensor:
         return self._head(-1, self._top_row(slices)[-1]).sigmoid()
