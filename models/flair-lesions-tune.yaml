@@ -31,9 +31,9 @@ segmenter:
   site_weights: {tabriz: 4.0, mslesseg: 7.0}
   site_groups: {DU: glioma, HT: glioma, EZ: glioma, tabriz: multiple sclerosis, mslesseg: multiple sclerosis}
   loss:
-    each_lesion: 0.1
+    each_lesion: 0.015
   optimiser: muon
-  learning_rate: 0.002
+  learning_rate: 0.0015
   weight_decay: 0.05
   bfloat16: true
   validate_every: 1000
