@@ -26,7 +26,7 @@ def generate(target: Path) -> None:
         for stale in target.glob("*_pb2*"):
             stale.unlink()
         for stub in Path(scratch, "neurorad/v1").iterdir():
-            if not stub.name.startswith("types_pb2_grpc"):  # types.proto has no service
+            if not stub.name.startswith(("types_pb2_grpc", "networks_pb2_grpc")):  # these have no service
                 (target / stub.name).write_text(MODULE.sub("neurorad.rpc.v1", stub.read_text()))
 
 

@@ -1,6 +1,6 @@
 """Running a bundle in this process."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -30,9 +30,11 @@ class LocalStages:
     """The functions that the four services call, without the services."""
 
     runtime: Runtime
+    on_scan: Callable[[Scan], object] = lambda scan: None  # for a report, which would read the files again
 
     async def preprocess(self, bundle: Bundle, study: Study) -> Scan:
-        return preprocess(bundle, study)
+        self.on_scan(scan := preprocess(bundle, study))
+        return scan
 
     async def make_maps(self, bundle: Bundle, study: NetworkStudy) -> Maps:
         from neurorad.preprocessing.networks import read_maps

@@ -18,7 +18,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, Setting
 
 from neurorad.core.bundle import DEFAULT_MODEL, ModelStore, first_problem
 from neurorad.core.errors import InputError
-from neurorad.core.limits import MAX_UPLOAD_BYTES
+from neurorad.core.limits import MAX_RAW_BYTES, MAX_UPLOAD_BYTES
 from neurorad.core.machine import available_cores
 from neurorad.core.onnx import Device, Runtime
 from neurorad.gateway.settings import JobSettings, Secret
@@ -84,6 +84,11 @@ class Settings(BaseSettings, JobSettings):
     max_upload_bytes: int = Field(MAX_UPLOAD_BYTES, ge=1, le=MAX_UPLOAD_BYTES)
     max_bytes_in_flight: int = Field(2 * MAX_UPLOAD_BYTES, ge=1)
     timeout_s: float = Field(300.0, gt=0)
+    # A request with T1 or BOLD has limits of its own, so that it takes nothing from the quick ones.
+    raw_workers: int = Field(1, ge=1)
+    max_raw_requests: int = Field(4, ge=1)
+    max_raw_bytes: int = Field(MAX_RAW_BYTES, ge=1, le=MAX_RAW_BYTES)
+    raw_timeout_s: float = Field(1800.0, gt=0)
     retry_s: float = Field(30.0, ge=0)
     stuck_s: float = Field(120.0, gt=0)
     linger_s: float = Field(0.0, ge=0)

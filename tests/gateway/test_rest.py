@@ -9,7 +9,7 @@ import nibabel as nib
 import numpy as np
 import pytest
 
-from neurorad.core.limits import MAX_UPLOAD_BYTES
+from neurorad.core.limits import MAX_RAW_BYTES
 from tests.stack import TOKEN, metric
 
 
@@ -91,7 +91,7 @@ def test_a_long_field_is_over_the_limit(http):
 
 def test_the_token_and_a_declared_size_are_checked_before_the_body_is_read(stack):
     assert answer_to_headers_alone(stack.rest_url, "Content-Length: 1000") == "HTTP/1.1 401"
-    too_large = f"Content-Length: {MAX_UPLOAD_BYTES + 1}"
+    too_large = f"Content-Length: {MAX_RAW_BYTES + 1}"
     assert (
         answer_to_headers_alone(stack.rest_url, too_large, f"Authorization: Bearer {TOKEN}") == "HTTP/1.1 413"
     )

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from neurorad.cli.access import audit, token_commands
+from neurorad.cli.atlas import atlas_commands
 from neurorad.cli.cohort import cohort
 from neurorad.cli.demo import demo
 from neurorad.cli.doctor import doctor
@@ -27,6 +28,7 @@ def main() -> None:
     app.callback()(_options)
     for command in (demo, predict, features, cohort, masks, stats, train, serve, doctor, audit):
         app.command()(command)
+    app.add_typer(atlas_commands())
     app.add_typer(token_commands())
     if isinstance(sys.stdout, TextIOWrapper):  # a pipe on Windows cannot carry every sign and name
         sys.stdout.reconfigure(errors="backslashreplace")

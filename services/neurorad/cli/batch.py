@@ -25,9 +25,13 @@ class Outcome(Generic[Answer]):
 
 
 def run_cases(
-    cases: Sequence[Case], work: Callable[[Case], Answer], label: str, problems: str
+    cases: Sequence[Case],
+    work: Callable[[Case], Answer],
+    label: str,
+    problems: str,
+    at_once: int | None = None,
 ) -> list[Outcome[Answer]]:
-    """Return each case's outcome in the table's order, using every core, with a bar on standard error."""
+    """Return each case's outcome in the table's order, one a core or `at_once`, with a progress bar."""
     if problems:
         print(f"{problems} Going on with the other rows.", file=sys.stderr)
     progress = Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=Console(stderr=True))
@@ -47,7 +51,7 @@ def run_cases(
         finally:
             progress.advance(task)
 
-    with progress, ThreadPoolExecutor(available_cores()) as pool:
+    with progress, ThreadPoolExecutor(at_once or available_cores()) as pool:
         return list(pool.map(attempt, cases))
 
 

@@ -1,7 +1,7 @@
 """`neurorad cohort`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -34,7 +34,7 @@ def cohort(
     make_folder(out.parent)
 
     rows, unsettled = [], []
-    filled = (*matches.paths.values(), *(case.images for case in sheet.cases))
+    filled: tuple[Iterable[str], ...] = (*matches.paths.values(), *(case.images for case in sheet.cases))
     images = sorted({column for paths in filled for column in paths})
     for case in sheet.cases:
         row: dict[str, object] = {"id": case.id, **({"site": case.site} if "site" in sheet.columns else {})}

@@ -1,12 +1,12 @@
 """What the commands print. Users' text goes through `print`, so it is never read as markup."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
 from neurorad.core.errors import InputError
-from neurorad.core.result import NOTICE, Result
+from neurorad.core.result import NOTICE, AnyResult, Result, motion_text
 
 
 def print_json(value: object) -> None:
@@ -20,13 +20,12 @@ def print_fields(fields: Iterable[tuple[str, object]]) -> None:
         print(f"{name:<{width}}  {value}")
 
 
-def print_result(result: Result, report: Path | None) -> None:
+def print_result(result: AnyResult, report: Path | None) -> None:
     defined = sum(value is not None for value in result.features.values())
-    volume = "volume unknown" if result.volume_ml is None else f"{result.volume_ml:.1f} ml in all"
     fields = [
         ("Model", f"{result.model.name} ({result.model.digest[:19]})"),
         ("Status", result.status.value),
-        ("Lesions", f"{result.count}, {volume} ({result.mask.origin} mask)"),
+        *_findings(result),
         ("Features", f"{defined} of {len(result.features)} defined"),
     ]
     if risk := result.risk:
@@ -44,6 +43,15 @@ def print_result(result: Result, report: Path | None) -> None:
         fields.append(("Report", str(report)))
     print_fields(fields)
     print(NOTICE)
+
+
+def _findings(result: AnyResult) -> Iterator[tuple[str, str]]:
+    if isinstance(result, Result):
+        volume = "volume unknown" if result.volume_ml is None else f"{result.volume_ml:.1f} ml in all"
+        yield "Lesions", f"{result.count}, {volume} ({result.mask.origin} mask)"
+        return
+    yield "Maps", ", ".join(f"{kind} ({origin})" for kind, origin in result.maps.origins.items())
+    yield "Motion", motion_text(result.maps.motion)
 
 
 def make_folder(folder: Path) -> None:

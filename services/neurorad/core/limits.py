@@ -1,6 +1,7 @@
 """Limits on input, set above what hospitals send and checked before memory is taken."""
 
 MAX_UPLOAD_BYTES = 2 * 2**30
+MAX_RAW_BYTES = 4 * 2**30  # an upload with T1 or BOLD
 MAX_UNPACKED_BYTES = 4 * 2**30
 MAX_FILES = 20_000
 MAX_FRAMES = 200_000  # DICOM slices, of which a file can hold many

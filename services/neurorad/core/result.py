@@ -127,6 +127,15 @@ def motion_summary(motion: Motion) -> dict[str, float]:
     }
 
 
+def motion_text(motion: Motion | None) -> str:
+    if motion is None:
+        return "Not checked"
+    return (
+        "At most {max_shift_mm:.2f} mm and {max_turn_degrees:.2f} degrees in {volumes} volumes; mean "
+        "framewise displacement {mean_fd_power_mm:.2f} mm (Power)"
+    ).format_map(motion_summary(motion))
+
+
 def _as_json(result: AnyResult, **findings: object) -> dict[str, Any]:
     return {
         "status": result.status.value,

@@ -12,7 +12,8 @@ from typing import Literal
 
 from cryptography.x509 import load_pem_x509_certificates
 
-from neurorad.core.errors import InputError, NeuroradError
+from neurorad.core.bundle import DEFAULT_MODEL
+from neurorad.core.errors import BundleError, InputError, NeuroradError
 from neurorad.core.onnx import CUDA, Runtime, open_session
 from neurorad.gateway.jobs.database import is_current
 from neurorad.gateway.jobs.fhir import fhir_version
@@ -21,6 +22,7 @@ from neurorad.gateway.jobs.store import JobStore
 from neurorad.gateway.pacs.peers import connect
 from neurorad.gateway.pacs.tls import server_context
 from neurorad.gateway.settings import Fhir
+from neurorad.segmentation.aal import aal_files
 from neurorad.settings import Settings
 
 Verdict = Literal["ok", "warning", "FAILED"]
@@ -33,7 +35,13 @@ def checks(settings: Settings) -> Iterator[tuple[str, Verdict, str]]:
     logging.disable()  # the libraries' own complaints say nothing that the findings do not
     planned: dict[str, Callable[[], Finding]] = {
         name: partial(check, settings)
-        for name, check in (("models", _models), ("GPU", _gpu), ("disk", _disk), ("job store", _store))
+        for name, check in (
+            ("models", _models),
+            ("atlas", _atlas),
+            ("GPU", _gpu),
+            ("disk", _disk),
+            ("job store", _store),
+        )
     }
     for prefix in ("http", "dicom", "tls"):
         cert, key, ca = (getattr(settings, f"{prefix}_{part}", None) for part in ("cert", "key", "ca"))
@@ -62,14 +70,21 @@ def _models(settings: Settings) -> Finding:
     store = settings.open_models()
     Rules(settings, store.by_name).check()
     for bundle in (bundles := store.bundles()):
-        for file in bundle.manifest.files:
-            if file.endswith(".onnx"):
-                bundle.read(file)
+        for file in bundle.serving_files:
+            bundle.read(file)
     return "ok", f"The checksums of {', '.join(bundle.name for bundle in bundles)} are right."
 
 
+def _atlas(settings: Settings) -> Finding:
+    try:
+        aal_files()
+    except BundleError as error:
+        return "warning", f"{error} Only network models need it."
+    return "ok", "The AAL atlas is installed."
+
+
 def _gpu(settings: Settings) -> Finding:
-    network = settings.open_models().by_name(settings.default_model).read("segmenter.onnx")
+    network = settings.open_models().by_name(DEFAULT_MODEL).read("segmenter.onnx")
     if open_session(network, Runtime(settings.device, 1)).get_providers()[0] == CUDA:
         return "ok", "The segmenter loads on CUDA."
     return "ok", "The segmenter runs on the CPU" + (

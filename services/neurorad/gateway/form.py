@@ -13,11 +13,12 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 from starlette.requests import ClientDisconnect, Request
 
 from neurorad.core.errors import AbandonedError, InputError, LimitError
+from neurorad.core.inputs import ROLES
 from neurorad.core.layout import LAYOUT_FIELDS
 from neurorad.core.limits import MAX_FIELD_BYTES
 from neurorad.core.study import Clinical
 from neurorad.gateway.core import without_repeats
-from neurorad.rpc.files import ROLES, Spool
+from neurorad.rpc.files import Spool
 
 _TEXT_FIELDS = ("model", "clinical", *LAYOUT_FIELDS)
 _MAX_NAME_BYTES = 512
@@ -34,7 +35,7 @@ async def read_form(request: Request, spool: Spool) -> Form:
     kind, options = parse_options_header(request.headers.get("content-type"))
     if kind.lower() != b"multipart/form-data" or not options.get(b"boundary"):
         raise InputError("The body is not multipart/form-data; send the scan as a file part named `flair`.")
-    spool.check_size(int(request.headers.get("content-length", 0)))
+    spool.expect(int(request.headers.get("content-length", 0)))
 
     received = 0
     try:

@@ -9,6 +9,7 @@ import grpc
 
 from neurorad.core.errors import InputError, LimitError, NeuroradError
 from neurorad.core.limits import MAX_FIELD_BYTES
+from neurorad.core.progress import listening
 from neurorad.gateway.access.caller import Scope
 from neurorad.gateway.core import Gateway, without_repeats
 from neurorad.gateway.messages import encode_model, encode_result
@@ -53,7 +54,8 @@ class _Methods:
                         "`model` or `clinical` comes after the first message; send them in the first."
                     )
                 store(request.chunks, admitted.spool)
-            result = await gateway.predict(admitted, first.model, clinical)
+            async with _telling_steps(context):
+                result = await gateway.predict(admitted, first.model, clinical)
             await send(context, await asyncio.to_thread(list, encode_result(result)))
 
     async def ListModels(
@@ -98,3 +100,20 @@ async def _call(gateway: Gateway, context: Context[Any], operation: str) -> Asyn
     async with answering(context):
         with observed(gateway.request_duration, "grpc", operation):
             yield
+
+
+@asynccontextmanager
+async def _telling_steps(context: Context[pb.PredictResponse]) -> AsyncIterator[None]:
+    steps: asyncio.Queue[str] = asyncio.Queue()
+
+    async def relay() -> None:
+        while step := await steps.get():
+            await context.write(pb.PredictResponse(step=step))
+
+    relaying = asyncio.create_task(relay())
+    try:
+        with listening(steps.put_nowait):
+            yield
+    finally:
+        steps.put_nowait("")
+        await asyncio.gather(relaying, return_exceptions=True)  # it fails only if the caller has left

@@ -6,7 +6,7 @@ import grpc
 
 from neurorad.core.errors import InputError
 from neurorad.core.model_info import ModelInfo
-from neurorad.core.result import Result
+from neurorad.core.result import AnyResult
 from neurorad.gateway.messages import decode_model, decode_result
 from neurorad.rpc.channels import CHANNEL_OPTIONS, restoring_errors
 from neurorad.rpc.files import Part
@@ -26,7 +26,9 @@ class GrpcCalls:
         self._stub = GatewayServiceStub(self._channel)
         self._metadata, self._timeout_s = tuple(headers.items()), timeout_s
 
-    def predict(self, parts: Sequence[Part], model: str, clinical: Mapping[str, str]) -> Result:
+    def predict(
+        self, parts: Sequence[Part], model: str, clinical: Mapping[str, str], timeout_s: float | None
+    ) -> AnyResult:
         values = [pb.ClinicalValue(name=name, value=value) for name, value in clinical.items()]
         first = pb.PredictRequest(model=model, clinical=values)
         unreadable: list[InputError] = []
@@ -41,7 +43,7 @@ class GrpcCalls:
                 raise
 
         with restoring_errors("server"):
-            call = self._stub.Predict(requests(), timeout=self._timeout_s, metadata=self._metadata)
+            call = self._stub.Predict(requests(), timeout=timeout_s, metadata=self._metadata)
             try:
                 return decode_result(call)
             finally:

@@ -12,7 +12,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from neurorad.core.errors import AbandonedError, InputError
 from neurorad.core.layout import SliceOrder
-from neurorad.core.result import NOTICE, Result
+from neurorad.core.result import NOTICE, AnyResult
 from neurorad.gateway.access.http import Submitter, add_session_routes
 from neurorad.gateway.core import Gateway
 from neurorad.gateway.form import read_form
@@ -22,10 +22,10 @@ from neurorad.gateway.pacs.stow import add_stow_route
 from neurorad.gateway.review.page import page
 from neurorad.gateway.schema import PROBLEM_JSON, ModelList, Prediction, Problem, prediction_json
 
-_FILES = {"type": "array", "items": {"type": "string", "format": "binary"}}
+_FILES: dict[str, Any] = {"type": "array", "items": {"type": "string", "format": "binary"}}
 _FORM = {
     "type": "object",
-    "required": ["flair"],
+    "description": "Send `flair`, or any of `t1`, `bold`, `alff` and `reho`.",
     "additionalProperties": False,
     "properties": {
         "flair": {
@@ -34,6 +34,12 @@ _FORM = {
             "zip or as repeated parts. Pictures are ordered by the numbers in their file names.",
         },
         "mask": {**_FILES, "description": "A lesion mask of that FLAIR, which replaces segmentation."},
+        "t1": {**_FILES, "description": "A T1-weighted scan, as NIfTI or DICOM."},
+        "bold": {**_FILES, "description": "A resting-state BOLD run, as NIfTI or DICOM."},
+        "bold_json": {**_FILES["items"], "description": "That run's BIDS sidecar."},
+        "confounds": {**_FILES["items"], "description": "fMRIPrep's table, for a run in MNI space."},
+        "alff": {**_FILES, "description": "A finished ALFF map in MNI space."},
+        "reho": {**_FILES, "description": "A finished ReHo map in MNI space."},
         "spacing": {
             "type": "string",
             "description": "For pictures: pixel width, pixel height and slice distance in mm.",
@@ -112,7 +118,7 @@ async def _leave_to_guard(request: Request, error: Exception) -> NoReturn:
     raise error
 
 
-async def _unless_abandoned(request: Request, work: Coroutine[Any, Any, Result]) -> Result:
+async def _unless_abandoned(request: Request, work: Coroutine[Any, Any, AnyResult]) -> AnyResult:
     """Await `work`, and cancel it if the caller hangs up: after the body, the only event left."""
     working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
     try:

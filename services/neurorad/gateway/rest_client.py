@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from neurorad.core.errors import UnavailableError
 from neurorad.core.model_info import ModelInfo
-from neurorad.core.result import Result
+from neurorad.core.result import AnyResult
 from neurorad.gateway.schema import ModelList, Prediction, Problem
 from neurorad.rpc import status
 from neurorad.rpc.files import Part
@@ -32,7 +32,9 @@ class RestCalls:
             ),  # a proxy must not see a scan meant for this machine
         )
 
-    def predict(self, parts: Sequence[Part], model: str, clinical: Mapping[str, str]) -> Result:
+    def predict(
+        self, parts: Sequence[Part], model: str, clinical: Mapping[str, str], timeout_s: float | None
+    ) -> AnyResult:
         fields = [
             Part("model", model.encode(errors="replace")),
             Part("clinical", json.dumps(clinical).encode()),
@@ -40,7 +42,9 @@ class RestCalls:
         boundary = secrets.token_hex(16)
         headers = {"Content-Type": f"multipart/form-data; boundary={boundary}"}
         body = _multipart([*fields, *parts], boundary)
-        return self._ask(Prediction, "POST", "v1/predict", content=body, headers=headers).to_result()
+        return self._ask(
+            Prediction, "POST", "v1/predict", content=body, headers=headers, timeout=timeout_s
+        ).to_result()
 
     def models(self) -> list[ModelInfo]:
         return self._ask(ModelList, "GET", "v1/models").models

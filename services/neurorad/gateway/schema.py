@@ -2,15 +2,18 @@
 
 import gzip
 from base64 import b64decode, b64encode
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from pydantic import BaseModel, Field
 
 from neurorad.core.geometry import Geometry
+from neurorad.core.maps import MapKind, MapOrigin, Maps, Motion
 from neurorad.core.model_info import ModelInfo
-from neurorad.core.result import ModelId, Result, Risk, Status
-from neurorad.core.volume import NIFTI_AXES, Mask, MaskOrigin
+from neurorad.core.regions import Regions
+from neurorad.core.result import AnyResult, ModelId, NetworkResult, Result, Risk, Status
+from neurorad.core.volume import NIFTI_AXES, Mask, MaskOrigin, Volume
 
 PROBLEM_JSON = "application/problem+json"
 
@@ -34,6 +37,20 @@ class Lesion(BaseModel):
     origin: MaskOrigin
 
 
+class Networks(BaseModel):
+    maps: dict[MapKind, MapOrigin] = Field(description="The maps that were measured, and who made each.")
+    regions: list[str] = Field(description="In the order of their labels in the image `regions`, from 1.")
+    coverage: dict[MapKind, dict[str, float]] = Field(description="The share of each region in each map.")
+    motion: dict[str, float] | None = Field(description="A summary; null if motion could not be checked.")
+    concerns: list[str] = Field(description="Those of `messages` that are failed quality checks.")
+
+
+class MotionByVolume(BaseModel):
+    parameters: list[list[float]] = Field(description="Three shifts in mm, then three turns in radians.")
+    power_mm: list[float]
+    jenkinson_mm: list[float]
+
+
 class RiskAnswer(BaseModel):
     """`baseline` and `contributions` sum to the log-odds of `probability`."""
 
@@ -48,11 +65,12 @@ class RiskAnswer(BaseModel):
 
 
 class Prediction(BaseModel):
-    """One study's mask, measurements and risk."""
+    """One study's features and risk, with its lesion mask or its maps."""
 
     status: Status
     model: ModelId
-    lesion: Lesion
+    lesion: Lesion | None = Field(description="Null from a network model.")
+    networks: Networks | None = Field(None, description="Only from a network model.")
     features: dict[str, float | None] = Field(description="Null where a feature is undefined.")
     risk: RiskAnswer | None = Field(
         description="Null unless the status is ok and the model has a classifier."
@@ -61,35 +79,78 @@ class Prediction(BaseModel):
     notes: list[str] = Field(description="Those of `messages` that only say how the input was read.")
     timings_ms: dict[str, float]
     notice: str
-    mask_nifti_gz_base64: str = Field(description="The mask as a gzipped NIfTI file on the input's own grid.")
+    mask_nifti_gz_base64: str = Field(
+        "", description="From a lesion model: the mask as a gzipped NIfTI file on the input's own grid."
+    )
+    images_nifti_gz_base64: dict[str, str] = Field(
+        {}, description="From a network model: each map, `regions` and any `mean_bold`, on the 3 mm MNI grid."
+    )
+    motion_by_volume: MotionByVolume | None = None
 
-    def to_result(self) -> Result:
-        return Result(
-            status=self.status,
-            model=self.model,
-            mask=unpack_mask(b64decode(self.mask_nifti_gz_base64), self.lesion.origin),
-            volume_ml=self.lesion.volume_ml,
-            count=self.lesion.count,
-            features=self.features,
-            risk=Risk(**self.risk.model_dump(exclude={"positive"})) if self.risk else None,
-            messages=tuple(self.messages),
-            timings_ms=self.timings_ms,
-            notes=tuple(self.notes),
+    def to_result(self) -> AnyResult:
+        shared: dict[str, Any] = {
+            "status": self.status,
+            "model": self.model,
+            "features": self.features,
+            "risk": Risk(**self.risk.model_dump(exclude={"positive"})) if self.risk else None,
+            "messages": tuple(self.messages),
+            "timings_ms": self.timings_ms,
+            "notes": tuple(self.notes),
+        }
+        if lesion := self.lesion:
+            mask = unpack_mask(b64decode(self.mask_nifti_gz_base64), lesion.origin)
+            return Result(mask=mask, volume_ml=lesion.volume_ml, count=lesion.count, **shared)
+        found, moved = Networks.model_validate(self.networks), self.motion_by_volume
+        return network_result(
+            {name: b64decode(text) for name, text in self.images_nifti_gz_base64.items()},
+            found.maps,
+            found.regions,
+            Motion(**{name: np.array(values) for name, values in moved}) if moved else None,
+            found.concerns,
+            coverage=found.coverage,
+            **shared,
         )
 
 
-def prediction_json(result: Result) -> dict[str, Any]:
+def prediction_json(result: AnyResult) -> dict[str, Any]:
     """Return the answer that `Prediction` describes."""
-    return {**result.to_dict(), "mask_nifti_gz_base64": b64encode(pack_mask(result.mask)).decode()}
+    if isinstance(result, Result):
+        return {**result.to_dict(), "mask_nifti_gz_base64": b64encode(pack(result.mask)).decode()}
+    images, motion = result.images.items(), result.maps.motion
+    return {
+        **result.to_dict(),
+        "images_nifti_gz_base64": {name: b64encode(pack(image)).decode() for name, image in images},
+        "motion_by_volume": motion and {name: values.tolist() for name, values in vars(motion).items()},
+    }
 
 
-def pack_mask(mask: Mask) -> bytes:
-    return gzip.compress(mask.to_nifti().to_bytes(), compresslevel=1, mtime=0)
+def network_result(
+    files: Mapping[str, bytes],
+    origins: Mapping[MapKind, MapOrigin],
+    regions: Iterable[str],
+    motion: Motion | None,
+    concerns: Iterable[str],
+    **fields: Any,
+) -> NetworkResult:
+    """Return the result whose `images` were packed as `files`."""
+    images = {name: unpack(content) for name, content in files.items()}
+    own = {kind: images[kind] for kind in origins}
+    maps = Maps(own, origins, motion, images.get("mean_bold"), tuple(concerns), fields["notes"])
+    return NetworkResult(maps=maps, regions=Regions(images["regions"], tuple(regions)), **fields)
 
 
-def unpack_mask(content: bytes, origin: MaskOrigin) -> Mask:
+def pack(image: Mask | Volume) -> bytes:
+    return gzip.compress(image.to_nifti().to_bytes(), compresslevel=1, mtime=0)
+
+
+def unpack(content: bytes) -> Volume:
     from nibabel.nifti1 import Nifti1Image
 
     image = Nifti1Image.from_bytes(gzip.decompress(content))
-    voxels = np.asarray(image.dataobj).T != 0
-    return Mask(voxels, Geometry(voxels.shape, image.affine[:, NIFTI_AXES]), origin)
+    voxels = np.asarray(image.dataobj).T
+    return Volume(voxels, Geometry(voxels.shape, image.affine[:, NIFTI_AXES]))
+
+
+def unpack_mask(content: bytes, origin: MaskOrigin) -> Mask:
+    labels = unpack(content)
+    return Mask(labels.voxels != 0, labels.geometry, origin)

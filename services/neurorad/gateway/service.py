@@ -54,9 +54,8 @@ class Service:
         @bentoml.service(
             name="neurorad",
             workers=1,
-            traffic={
-                "timeout": self._settings.timeout_s + 5
-            },  # ours comes first, and answers in problem+json
+            # Ours comes first, and answers in problem+json.
+            traffic={"timeout": max(self._settings.timeout_s, self._settings.raw_timeout_s) + 5},
             metrics={"enabled": False},  # its metrics and access log hold raw paths
             tracing={"excluded_urls": ".*"},  # or it makes ten spans a request for nobody
             logging={"access": {"enabled": False}},

@@ -121,6 +121,9 @@ class Rule(_Section):
     name: ModelName
     senders: tuple[str, ...] = ()  # AE titles and token names; none means any
     series: re.Pattern[str] | None = None  # searched for in the description; without it, any FLAIR
+    # A network model takes the study's T1 and BOLD, which these choose likewise.
+    t1_series: re.Pattern[str] | None = None
+    bold_series: re.Pattern[str] | None = None
     model: ModelName | None = None
     send_to: tuple[str, ...] | None = None
     eligible: Eligible | None = None
@@ -149,6 +152,7 @@ class JobSettings(BaseModel):
     max_backoff_s: float = Field(300.0, gt=0)
     quiet_s: Seconds = 5.0
     gap_wait_s: Seconds = 120.0
+    series_wait_s: Seconds = 1800.0
     value_wait_s: Seconds = 3600.0
 
     ae_title: str = Field("NEURORAD", pattern=f"^{_AE_TITLE}$")

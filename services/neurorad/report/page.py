@@ -4,8 +4,10 @@ from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from neurorad.core.manifest import Pipeline
 from neurorad.core.result import NOTICE
 
+TITLES = {Pipeline.LESIONS: "FLAIR lesion report", Pipeline.NETWORKS: "Brain network report"}
 _MINUS = "\N{MINUS SIGN}"
 
 

@@ -12,14 +12,15 @@ Reserve = Callable[[int], None]
 class Admission:
     """Refuses what is past the bound at once, so that no queue grows. For use on one event loop."""
 
-    def __init__(self, max_requests: int, max_bytes: int) -> None:
+    def __init__(self, max_requests: int, max_bytes: int, of: str = "requests") -> None:
+        self._of = of
         self._max_requests, self._max_bytes = max_requests, max_bytes
         self.requests = self.bytes = 0
 
     @contextmanager
     def admit(self) -> Iterator[Reserve]:
         if self.requests >= self._max_requests:
-            raise BusyError("The server has all the requests that it accepts at once; try again shortly.")
+            raise BusyError(f"The server has all the {self._of} that it accepts at once; try again shortly.")
         held = 0
 
         def reserve(size: int) -> None:
@@ -39,3 +40,7 @@ class Admission:
         finally:
             self.requests -= 1
             self.bytes -= held
+
+
+def raw_admission(requests: int, bytes_each: int) -> Admission:
+    return Admission(requests, requests * bytes_each, "runs on T1 or BOLD")

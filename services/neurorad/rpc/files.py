@@ -1,23 +1,26 @@
 """A study's files on their way: out of a caller's paths in chunks, and into a private folder."""
 
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path, PurePath, PureWindowsPath
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from neurorad.core.errors import InputError, LimitError
+from neurorad.core.inputs import LESION_ROLES, RAW_ROLES, ROLES, SIDECAR_ROLES, AnyStudy, sources_of, study_of
 from neurorad.core.layout import Layout
 from neurorad.core.limits import MAX_FILES
 from neurorad.core.study import ImageSource, Study
+from neurorad.core.timeseries import TimeSeries
 from neurorad.core.volume import NIFTI_AXES, NOMINAL
-from neurorad.formats.files import WANTED, refusing
-from neurorad.formats.images import files_in, read
+from neurorad.formats.bids import sidecar_of
+from neurorad.formats.files import list_files, refusing
+from neurorad.formats.images import Purpose, files_in, load
 from neurorad.formats.selection import select_paths
 from neurorad.rpc.admission import Reserve
 
 CHUNK_BYTES = 3 * 2**20  # a usual scan in one message, and under the 4 MiB that gRPC accepts
-ROLES = ("flair", "mask")
 _WIDER = {"bool": "uint8", "float16": "float32"}  # NIfTI has neither
 
 
@@ -39,33 +42,59 @@ class Part(NamedTuple):
                 yield chunk
 
 
-def parts_of(study: Study) -> list[Part]:
+def parts_of(study: AnyStudy) -> list[Part]:
     """Return the files that give the same images as `study` when they are read elsewhere."""
-    sources = ((role, getattr(study, role)) for role in ROLES)
-    files = [Part(role, file) for role, source in sources if source is not None for file in _files_of(source)]
-    return [*(Part(name, text.encode()) for name, text in study.layout.to_fields().items()), *files]
+    layout = study.layout.to_fields() if isinstance(study, Study) else {}
+    parts = [Part(name, text.encode()) for name, text in layout.items()]
+    sources = sources_of(study)
+    if "bold" in sources and "bold_json" not in sources and (beside := sidecar_of(sources["bold"])):
+        sources["bold_json"] = beside  # it is found by the file's name, which does not travel
+    for role, source in sources.items():
+        if role in SIDECAR_ROLES:
+            parts += (Part(role, path) for path in list_files(source))
+        elif (files := files_in(source)) is not None:
+            parts += (Part(role, file.handle) for file in files)
+        else:
+            parts.append(Part(role, _as_file(source, over_time=role == "bold")))
+    if (
+        isinstance(run := sources.get("bold"), TimeSeries)
+        and run.slice_times_s
+        and "bold_json" not in sources
+    ):
+        parts.append(Part("bold_json", json.dumps({"SliceTiming": run.slice_times_s}).encode()))
+    return parts
 
 
-def _files_of(source: ImageSource) -> Sequence[Path | bytes]:
-    if (files := files_in(source)) is not None:
-        return [file.handle for file in files]
-
+def _as_file(source: ImageSource, over_time: bool) -> bytes:
     from nibabel.nifti2 import Nifti2Image
 
     # NIfTI-2 keeps the affine in doubles; NIfTI-1 would round it and move the results.
-    volume = read(source)
-    voxels = volume.voxels.astype(_WIDER.get(volume.voxels.dtype.name, volume.voxels.dtype), copy=False)
+    reading = load(source, Purpose(over_time=over_time))
+    own = reading.image if over_time else reading.volume()
+    voxels = own.voxels.astype(_WIDER.get(own.voxels.dtype.name, own.voxels.dtype), copy=False)
     image = Nifti2Image(voxels.T, None, dtype=voxels.dtype)
-    image.header.set_sform(volume.geometry.affine[:, NIFTI_AXES], "scanner")
-    image.header["descrip"] = NOMINAL if volume.nominal else b""
-    return [image.to_bytes()]
+    image.header.set_sform(own.geometry.affine[:, NIFTI_AXES], "scanner")
+    if isinstance(own, TimeSeries):
+        image.header["pixdim"][4] = own.repetition_time_s or 0
+        image.header.set_xyzt_units("mm", "sec")
+    elif own.nominal:
+        image.header["descrip"] = NOMINAL
+    return image.to_bytes()
+
+
+class RawLimits(NamedTuple):
+    """What holds for an upload from its first file of T1 or BOLD on."""
+
+    max_bytes: int
+    admit: Callable[[], Reserve]  # gives it a place among the raw runs, or raises
 
 
 class Spool:
     """Writes arriving files under names of its own, within the limits."""
 
-    def __init__(self, folder: Path, max_bytes: int, reserve: Reserve) -> None:
-        self._folder, self._max_bytes, self._reserve = folder, max_bytes, reserve
+    def __init__(self, folder: Path, max_bytes: int, reserve: Reserve, raw: RawLimits | None) -> None:
+        self._folder, self._max_bytes, self._reserve, self._raw = folder, max_bytes, reserve, raw
+        self._declared = 0
         self._paths: dict[str, list[Path]] = {role: [] for role in ROLES}
         self._names: dict[Path, PurePath] = {}  # as the sender gave them; never stored or passed on
         self._layout: dict[str, str] = {}
@@ -73,6 +102,10 @@ class Spool:
 
     def start(self, role: str, name: str = "") -> None:
         """Begin another file of the image `role`."""
+        if role in RAW_ROLES and self._raw:
+            self._max_bytes, self._reserve, self._raw = self._raw.max_bytes, self._raw.admit(), None
+        if role in (*RAW_ROLES, *LESION_ROLES):
+            self.check_size(self._declared)
         paths = self._paths[role]
         if len(paths) >= MAX_FILES:
             raise LimitError(f"The upload holds more than {MAX_FILES:,} files; send one series only.")
@@ -106,23 +139,38 @@ class Spool:
         with self._paths[role][-1].open("ab") as file:
             file.write(data)
 
+    def expect(self, size: int) -> None:
+        """Refuse a declared size now if no upload may have it, or else once its kind is known."""
+        self._declared = size
+        _check_size(size, max(self._max_bytes, self._raw.max_bytes if self._raw else 0))
+
     def check_size(self, size: int) -> None:
-        if size > self._max_bytes:
-            raise LimitError(
-                f"The upload is larger than the limit of {self._max_bytes:,} bytes; send one series."
-            )
+        _check_size(size, self._max_bytes)
 
     def files(self) -> dict[str, list[Path]]:
         return {role: paths for role, paths in self._paths.items() if paths}
 
-    def study(self) -> Study:
-        if not self._paths["flair"]:
-            raise InputError(f"The request has no `flair`; {WANTED}.")
-        return Study(self._paths["flair"], self._paths["mask"] or None, Layout.parse(**self._layout))
+    def study(self) -> AnyStudy:
+        return study_in(self.files(), Layout.parse(**self._layout))
+
+
+def study_in(files: Mapping[str, Sequence[Path]], layout: Layout) -> AnyStudy:
+    """Return the study of files that are sorted by role."""
+    for role in SIDECAR_ROLES:
+        if len(files.get(role, ())) > 1:
+            raise InputError(f"The request has several `{role}` files; send one.")
+    return study_of(
+        {role: own[0] if role in SIDECAR_ROLES else own for role, own in files.items() if own}, layout
+    )
 
 
 @contextmanager
-def spooling(max_bytes: int, reserve: Reserve) -> Iterator[Spool]:
+def spooling(max_bytes: int, reserve: Reserve, raw: RawLimits | None = None) -> Iterator[Spool]:
     """Yield a spool in a folder that only this user can enter, and remove it afterwards."""
     with TemporaryDirectory(prefix="upload-") as folder:
-        yield Spool(Path(folder), max_bytes, reserve)
+        yield Spool(Path(folder), max_bytes, reserve, raw)
+
+
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise LimitError(f"The upload is larger than the limit of {limit:,} bytes; send one series.")

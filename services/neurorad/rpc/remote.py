@@ -13,18 +13,23 @@ from prometheus_client import Counter, Histogram
 
 from neurorad.core.bundle import Bundle
 from neurorad.core.errors import NeuroradError, UnavailableError, UnknownModelError
+from neurorad.core.inputs import AnyStudy
+from neurorad.core.maps import Maps, NetworkStudy
+from neurorad.core.progress import checkpoint
+from neurorad.core.regions import RegionalMeasurements, Regions
 from neurorad.core.result import Features, Measurements, Risk, Withheld
 from neurorad.core.scan import Scan
 from neurorad.core.study import Study
 from neurorad.core.volume import Mask
 from neurorad.rpc.admission import Reserve
-from neurorad.rpc.arrays import Inbox, Outbox
+from neurorad.rpc.arrays import Inbox, Outbox, first_of
 from neurorad.rpc.balancing import StageChannels
 from neurorad.rpc.channels import restoring_errors
 from neurorad.rpc.files import parts_of
 from neurorad.rpc.logs import REQUEST_ID_KEY, request_id
-from neurorad.rpc.messages import decode_measurements, decode_risk, encode_values
+from neurorad.rpc.messages import decode_features, decode_measurements, decode_risk, encode_values
 from neurorad.rpc.metrics import observed
+from neurorad.rpc.networks import decode_coverage, receive_maps, receive_regions, send_maps, send_regions
 from neurorad.rpc.retries import Attempts, cause_of
 from neurorad.rpc.status import unreachable
 from neurorad.rpc.uploads import batches
@@ -32,7 +37,7 @@ from neurorad.rpc.v1.classification_pb2 import ClassifyRequest
 from neurorad.rpc.v1.classification_pb2_grpc import ClassificationServiceStub
 from neurorad.rpc.v1.features_pb2 import MeasureRequest
 from neurorad.rpc.v1.features_pb2_grpc import FeaturesServiceStub
-from neurorad.rpc.v1.preprocessing_pb2 import PreprocessRequest
+from neurorad.rpc.v1.preprocessing_pb2 import PreprocessRequest, PreprocessResponse
 from neurorad.rpc.v1.preprocessing_pb2_grpc import PreprocessingServiceStub
 from neurorad.rpc.v1.segmentation_pb2 import SegmentRequest
 from neurorad.rpc.v1.segmentation_pb2_grpc import SegmentationServiceStub
@@ -74,14 +79,37 @@ class RemoteStages:
 
     @_retried("preprocessing")
     async def preprocess(self, bundle: Bundle, study: Study) -> Scan:
+        async with self._preprocessing(bundle, study) as inbox:
+            return await inbox.scan(inbox.first.scan)
+
+    @_retried("preprocessing")
+    async def make_maps(self, bundle: Bundle, study: NetworkStudy) -> Maps:
+        async with self._preprocessing(bundle, study) as inbox:
+            return await receive_maps(inbox, inbox.first.maps)
+
+    @asynccontextmanager
+    async def _preprocessing(
+        self, bundle: Bundle, study: AnyStudy
+    ) -> AsyncIterator[Inbox[PreprocessResponse]]:
         parts = await asyncio.to_thread(parts_of, study)
         requests = (PreprocessRequest(model_digest=bundle.digest, chunks=batch) for batch in batches(parts))
         call = PreprocessingServiceStub(self.channels["preprocessing"]).Preprocess(**self._options())
         async with _sent(call, requests):
-            inbox = await Inbox.open(call, self.reserve)
-            scan = await inbox.scan(inbox.first.scan)
+            answers = aiter(call)
+            while (first := await first_of(answers)).step:
+                checkpoint(first.step)
+            inbox = Inbox(first, answers, self.reserve)
+            yield inbox
             await inbox.close()
-            return scan
+
+    @_retried("segmentation")
+    async def parcellate(self, bundle: Bundle) -> Regions:
+        call = SegmentationServiceStub(self.channels["segmentation"]).Segment(**self._options())
+        async with _sent(call, [SegmentRequest(model_digest=bundle.digest)]):
+            inbox = await Inbox.open(call, self.reserve)
+            regions = await receive_regions(inbox, inbox.first.regions)
+            await inbox.close()
+            return regions
 
     @_retried("segmentation")
     async def segment(self, bundle: Bundle, scan: Scan) -> Mask:
@@ -101,6 +129,19 @@ class RemoteStages:
         call = FeaturesServiceStub(self.channels["features"]).Measure(**self._options())
         async with _sent(call, outbox.stream(first)):
             return decode_measurements((await call).measurements)
+
+    @_retried("features")
+    async def measure_regions(self, bundle: Bundle, maps: Maps, regions: Regions) -> RegionalMeasurements:
+        outbox = Outbox()
+        first = MeasureRequest(
+            model_digest=bundle.digest, maps=send_maps(outbox, maps), regions=send_regions(outbox, regions)
+        )
+        call = FeaturesServiceStub(self.channels["features"]).Measure(**self._options())
+        async with _sent(call, outbox.stream(first)):
+            answer = await call
+        return RegionalMeasurements(
+            decode_features(answer.measurements.features), decode_coverage(answer.coverage)
+        )
 
     @_retried("classification")
     async def classify(

@@ -97,9 +97,11 @@ class Stage(ABC):
 
     async def run(self, digest: str, work: Callable[[Bundle], Answer]) -> Answer:
         """Run `work` on a worker, with the bundle of that digest."""
-        # Not on the worker, which a download would hold up.
-        bundle = self._received.get(digest) or await asyncio.to_thread(self._bundle, digest)
+        bundle = await self.bundle(digest)  # not on the worker, which a download would hold up
         return await self.workers.run(lambda: work(bundle))
+
+    async def bundle(self, digest: str) -> Bundle:
+        return self._received.get(digest) or await asyncio.to_thread(self._bundle, digest)
 
     async def Offer(
         self, pieces: AsyncIterator[OfferRequest], context: Context[OfferResponse]

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from neurorad.core.errors import InputError
+from neurorad.core.inputs import ROLES
 from neurorad.core.layout import LAYOUT_FIELDS
-from neurorad.rpc.files import CHUNK_BYTES, ROLES, Part, Spool
+from neurorad.rpc.files import CHUNK_BYTES, Part, Spool
 from neurorad.rpc.v1.types_pb2 import FileChunk, ImageRole
 
 _NUMBERS = {role: ImageRole.Value(f"IMAGE_ROLE_{role.upper()}") for role in ROLES}
@@ -34,7 +35,7 @@ def batches(parts: Iterable[Part]) -> Iterator[list[FileChunk]]:
 def store(chunks: Iterable[FileChunk], spool: Spool) -> None:
     for chunk in chunks:
         if (role := _ROLES.get(chunk.role)) is None:
-            raise InputError(f"A file has no role; say which of {' and '.join(ROLES)} it is.")
+            raise InputError(f"A file has no role; say which of {', '.join(ROLES)} it is.")
         for field in LAYOUT_FIELDS:
             spool.describe(field, getattr(chunk, field))
         if not chunk.continues:

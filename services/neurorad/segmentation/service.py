@@ -9,10 +9,13 @@ import grpc
 
 from neurorad.core.bundle import Bundle
 from neurorad.core.errors import NeuroradError
+from neurorad.core.manifest import Pipeline
 from neurorad.core.onnx import Runtime
+from neurorad.core.regions import Regions
 from neurorad.core.scan import Scan
 from neurorad.core.volume import Mask
 from neurorad.rpc.arrays import Inbox, Outbox
+from neurorad.rpc.networks import send_regions
 from neurorad.rpc.process import Announce
 from neurorad.rpc.server import Context, send
 from neurorad.rpc.stage import Stage
@@ -54,13 +57,18 @@ class Service(Stage):
     ) -> None:
         async with self.call(context) as reserve:
             inbox = await Inbox.open(requests, reserve)
-            scan = await inbox.scan(inbox.first.scan)
+            scan = await inbox.scan(inbox.first.scan) if inbox.first.HasField("scan") else None
             await inbox.close()
-            mask = await self.run(inbox.first.model_digest, lambda bundle: self._segment(bundle, scan))
-            outbox = Outbox()
-            await send(context, outbox.stream(SegmentResponse(mask=outbox.mask(mask))))
+            digest, outbox = inbox.first.model_digest, Outbox()
+            if scan:
+                mask = await self.run(digest, lambda bundle: self._segment(bundle, scan))
+                answer = SegmentResponse(mask=outbox.mask(mask))
+            else:
+                answer = SegmentResponse(regions=send_regions(outbox, await self.run(digest, _regions)))
+            await send(context, outbox.stream(answer))
 
     def _segment(self, bundle: Bundle, scan: Scan) -> Mask:
+        bundle.require(Pipeline.LESIONS)
         try:
             return segment(bundle, scan, self.runtime)
         except NeuroradError:
@@ -84,3 +92,9 @@ class Service(Stage):
         while (left_s := limit_s - self.workers.longest_silence_s) > 0:  # noqa: ASYNC110
             await asyncio.sleep(left_s)
         self.give_up(f"An inference has not returned in {limit_s:g} s.")
+
+
+def _regions(bundle: Bundle) -> Regions:
+    from neurorad.segmentation.atlas import regions_of  # with the image readers, which lesions do not need
+
+    return regions_of(bundle)

@@ -1,14 +1,18 @@
 """What a result says, in the words that its structured report, its captures and its PDF share."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from neurorad.core.model_info import ModelInfo
-from neurorad.core.result import Result
+from neurorad.core.regions import ORIGINS
+from neurorad.core.result import AnyResult, NetworkResult, Result, motion_text
 from neurorad.report.page import percent
+
+if TYPE_CHECKING:
+    from neurorad.report.panels import Panel
 
 UNVERIFIED = "Unverified: made by software, and not signed by a physician."
 
@@ -27,13 +31,20 @@ class Findings:
     revision: int = 1
     replaces: Replaced | None = None
     values: Mapping[str, tuple[float, str]] = field(default_factory=dict)  # each with where it came from
-    result: Result | None = None  # None if the scan was refused
+    result: AnyResult | None = None  # None if the scan was refused
     messages: tuple[str, ...] = ()
+    panels: "Sequence[Panel]" = ()  # of a network result
+
+    @property
+    def lesions(self) -> Result | None:
+        return self.result if isinstance(self.result, Result) else None
 
     @property
     def headline(self) -> str:
         if (result := self.result) is None:
             return "Not analysed"
+        if isinstance(result, NetworkResult):
+            return f"{sum(value is not None for value in result.features.values())} regional features"
         if not result.count:
             return "No lesion found"
         lesions, ml = f"{result.count} lesion{'s' * (result.count > 1)}", result.volume_ml
@@ -55,8 +66,15 @@ class Findings:
         elif self.model.outcome:
             facts.append(("Risk", "Not given"))
         facts += [("Note" if result else "Reason", message) for message in self.messages]
-        if result:
+        if isinstance(result, NetworkResult):
+            origins = result.maps.origins
+            for origin in dict.fromkeys(origins.values()):
+                kinds = ", ".join(kind for kind in origins if origins[kind] is origin)
+                facts.append(("Maps", f"{kinds}, {ORIGINS[origin]}"))
+            facts.append(("Motion", motion_text(result.maps.motion)))
+        elif result:
             facts.append(("Mask", "Drawn by a person" if result.mask.origin == "drawn" else "Predicted"))
+        if result:
             units = {variable.name: variable.unit for variable in self.model.clinical}
             facts += [
                 ("Input", " ".join(f"{name} {value:.4g} {units[name]} ({source})".split()))

@@ -53,7 +53,7 @@ def dicom_objects(
             dataset.pop("Laterality", None)
         return kind, dataset
 
-    result, seg = findings.result, None
+    result, seg = findings.lesions, None
     if result and result.count and source.geometry:
         seg = segmentation(result.mask, findings, source, source.geometry, **instance("seg"))
         yield finished("seg", seg)

@@ -11,6 +11,7 @@ from neurorad.formats.results.findings import UNVERIFIED, Findings
 from neurorad.formats.results.source import Source
 from neurorad.report.explanation import explain
 from neurorad.report.overlays import Overlay
+from neurorad.report.page import TITLES
 
 _INK, _MUTED, _UP, _DOWN = (24, 34, 46), (93, 107, 122), (201, 80, 43), (43, 108, 168)
 _MARGIN_MM, _LINE_MM, _LABEL_MM = 15, 4.8, 24
@@ -51,7 +52,13 @@ def report_pdf(findings: Findings, slices: Sequence[Overlay], source: Source | N
     page.set_title("neurorad report")
     page.add_page()
     page.style(9, _MUTED)
-    page.cell(0, _LINE_MM, f"neurorad FLAIR lesion report. {findings.history}", new_x="LMARGIN", new_y="NEXT")
+    page.cell(
+        0,
+        _LINE_MM,
+        f"neurorad {TITLES[findings.model.pipeline]}. {findings.history}",
+        new_x="LMARGIN",
+        new_y="NEXT",
+    )
     page.heading(findings.headline, 20)
     if source:
         study = source.study()
@@ -63,8 +70,14 @@ def report_pdf(findings: Findings, slices: Sequence[Overlay], source: Source | N
         page.fact("Study", ", ".join(filter(None, (day, accession))) or "Not stated")
     for label, fact in findings.facts():
         page.fact(label, fact)
-    if slices and findings.result:
-        _slices(page, slices, findings.result.volume_ml is not None)
+    if slices and findings.lesions:
+        _slices(page, slices, findings.lesions.volume_ml is not None)
+    for panel in findings.panels:
+        width, height = panel.picture.size
+        page.heading(panel.title, needs_mm=page.epw * height / width + 20)
+        page.image(panel.picture, w=page.epw)
+        page.style(8, _MUTED)
+        page.multi_cell(0, _LINE_MM, panel.caption, align="L", new_x="LMARGIN")
     if findings.result and findings.result.risk:
         _contributions(page, findings.result.risk)
     page.heading("About the model")

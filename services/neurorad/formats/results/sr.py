@@ -8,7 +8,8 @@ from pydicom.dataset import Dataset
 from pydicom.sr.coding import Code
 from pydicom.uid import Comprehensive3DSRStorage, generate_uid
 
-from neurorad.core.result import NOTICE
+from neurorad.core.manifest import Pipeline
+from neurorad.core.result import NOTICE, NetworkResult
 from neurorad.formats.results.findings import UNVERIFIED, Findings, software_version
 from neurorad.formats.results.seg import BRAIN, LESION
 from neurorad.formats.results.source import Source
@@ -16,6 +17,7 @@ from neurorad.formats.results.source import Source
 SCHEME = "99NEURORAD"  # for what no standard code says
 _STATUS = Code("status", SCHEME, "Analysis status")
 _COUNT = Code("count", SCHEME, "Number of lesions")
+_DISPLACEMENT = Code("displacement", SCHEME, "Mean framewise displacement")
 _RISK = Code("risk", SCHEME, "Predicted probability")
 _THRESHOLD = Code("threshold", SCHEME, "Decision threshold")
 _MEANINGS = {
@@ -28,6 +30,8 @@ _VOLUME = Code("118565006", "SCT", "Volume")
 _COMMENT = Code("121106", "DCM", "Comment")
 _BRAIN_MRI = Code("24590-2", "LN", "MR Brain")
 _DEVICE = Code("121007", "DCM", "Device")
+_MM = Code("mm", "UCUM", "millimeter")
+_TRACKED = {Pipeline.LESIONS: "FLAIR lesions", Pipeline.NETWORKS: "Brain networks"}
 _ML, _NO_UNITS = Code("ml", "UCUM", "milliliter"), Code("1", "UCUM", "no units")
 
 
@@ -62,8 +66,10 @@ def _group(findings: Findings, source: Source, seg: Dataset | None) -> Any:
     result, model = findings.result, findings.model
     algorithm = sr.AlgorithmIdentification(model.name, model.digest, [f"neurorad {software_version()}"])
     figures: list[tuple[Code, float, Code]] = []
-    if result and result.volume_ml is not None:
-        figures += [(_VOLUME, result.volume_ml, _ML), (_COUNT, result.count, _NO_UNITS)]
+    if (lesions := findings.lesions) and lesions.volume_ml is not None:
+        figures += [(_VOLUME, lesions.volume_ml, _ML), (_COUNT, lesions.count, _NO_UNITS)]
+    if isinstance(result, NetworkResult) and (motion := result.maps.motion):
+        figures.append((_DISPLACEMENT, float(motion.power_mm.mean()), _MM))
     if result and result.risk:
         figures += [
             (_RISK, result.risk.probability, _NO_UNITS),
@@ -71,7 +77,7 @@ def _group(findings: Findings, source: Source, seg: Dataset | None) -> Any:
         ]
     status = result.status.value if result else "refused"
     content: dict[str, Any] = {
-        "tracking_identifier": sr.TrackingIdentifier(generate_uid(None), "FLAIR lesions"),
+        "tracking_identifier": sr.TrackingIdentifier(generate_uid(None), _TRACKED[model.pipeline]),
         "algorithm_id": algorithm,
         "finding_sites": [sr.FindingSite(BRAIN)],
         "measurements": [sr.Measurement(name, value, unit) for name, value, unit in figures],

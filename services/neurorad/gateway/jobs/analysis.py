@@ -3,8 +3,8 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable
-from concurrent.futures import Future
-from contextlib import ExitStack
+from concurrent.futures import Future, wait
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,43 +13,40 @@ from typing import Any
 from sqlalchemy import Row, exists, select
 
 from neurorad.core.bundle import Bundle
-from neurorad.core.errors import BundleError, InputError
+from neurorad.core.errors import BundleError, InputError, UnavailableError
+from neurorad.core.inputs import RAW_ROLES, AnyStudy
 from neurorad.core.layout import Layout
 from neurorad.core.model_info import ModelInfo
-from neurorad.core.result import Result
-from neurorad.core.study import Clinical, Study
+from neurorad.core.progress import listening
+from neurorad.core.result import AnyResult
+from neurorad.core.study import Clinical
 from neurorad.core.volume import Volume
-from neurorad.formats.dicom.choice import choose, is_whole
 from neurorad.formats.dicom.series import read_volume
-from neurorad.formats.dicom.stack import Stack
-from neurorad.formats.dicom.study import Series, survey
-from neurorad.formats.images import dicom_files, read
+from neurorad.formats.images import read
 from neurorad.formats.results.findings import Findings, Replaced
-from neurorad.formats.results.source import Source, read_header
+from neurorad.formats.results.source import Source
 from neurorad.gateway.access.caller import hashed
 from neurorad.gateway.jobs.outputs import write_revision
-from neurorad.gateway.jobs.records import HIDDEN, Content, Subject
-from neurorad.gateway.jobs.rules import check_eligible
+from neurorad.gateway.jobs.records import HIDDEN, Content, State, Subject
+from neurorad.gateway.jobs.rules import CONTRASTS, check_eligible
+from neurorad.gateway.jobs.scans import TWO_PATIENTS, Incomplete, Parked, Scans
 from neurorad.gateway.jobs.schema import inputs, jobs
 from neurorad.gateway.jobs.store import JobRow, JobStore
 from neurorad.gateway.jobs.subject import subject_of
 from neurorad.gateway.jobs.values import Gathered, gather
 from neurorad.gateway.settings import Rule
+from neurorad.rpc.files import study_in
 
-Predict = Callable[[Bundle, Study, Clinical], Future[Result]]
-_TWO_PATIENTS = "This study's UID has come with two patient ids. Delete the wrong job, then retry the other."
+Predict = Callable[[Bundle, AnyStudy, Clinical], Future[AnyResult]]
 _OTHER_SERIES = (
     "The replacement mask was not drawn on the series that is now chosen. Go back to the model's mask, and "
     "correct that if need be."
 )
+_LOOK_S = 0.4  # how often a long run shows its step, and asks whether it is still wanted
 
 
-class Parked(Exception):
-    """Only a person can take this job further. The text says how."""
-
-
-class Incomplete(Exception):
-    """More slices may be on their way."""
+class Superseded(Exception):
+    """The job was changed, deleted or taken over during its run."""
 
 
 @dataclass(frozen=True)
@@ -61,15 +58,6 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class _Scan:
-    """What the headers say. All is empty for a scan that is not DICOM."""
-
-    source: Source | None = None
-    series: Series | None = None
-    refusal: str = ""
-
-
-@dataclass(frozen=True)
 class Analysis:
     """One run of one job."""
 
@@ -78,13 +66,13 @@ class Analysis:
     rule: Rule
     bundle: Bundle
     predict: Predict
-    may_wait: bool  # for missing slices
+    may_wait: bool  # for missing slices or series
 
     def run(self) -> Outcome:
         job, store = self.job, self.store
         with store.database.reading() as connection:
             latest, sent = store.latest(connection, job), store.latest(connection, job, released=True)
-            rows = connection.execute(select(inputs).filter_by(job_id=job.id).order_by("name")).all()
+            rows = connection.execute(select(inputs).filter_by(job_id=job.id).order_by("name", "role")).all()
         if latest and job.examined == job.version:  # only a lab value can be new
             subject = Subject(**job.subject) if job.subject else None
             check_eligible(self.rule, subject, job.origin)
@@ -92,17 +80,22 @@ class Analysis:
             if standing.gathered.values == standing.content.values:
                 return standing
 
+        self._require_series({row.role for row in rows})
         with TemporaryDirectory(prefix="job-") as scratch, ExitStack() as archives:
             files: dict[str, list[Path]] = defaultdict(list)
             for number, row in enumerate(rows):  # pictures are stacked in the order of their names
                 files[row.role].append(Path(scratch, f"{number:06}"))
                 store.blobs.fetch(job.id, row.sha256, files[row.role][-1])
-            scan = self._scan(files["flair"], archives)
+            scan = Scans.of(files, archives, uploaded=job.origin == "upload")
+            if scan.source:
+                self._check_patient(scan.source)
+            if self.may_wait and (lack := scan.lack):
+                raise Incomplete(lack)
             if store.settings.destinations(self.rule) and not scan.source:
                 raise Parked(
                     scan.refusal or "The scan is not DICOM, so there is no study to send results to."
                 )
-            series_uid = scan.series.identity.series_uid if scan.series else None
+            series_uid = next((series.identity.series_uid for series in scan.series.values()), None)
             masks = (row for row in rows if row.role == "mask")
             # An upload's images never change, but a repeat scan on the same grid may join any other job.
             if job.origin != "upload" and series_uid and any(row.drawn_on != series_uid for row in masks):
@@ -111,8 +104,10 @@ class Analysis:
             gathered = self._gather(subject)
 
             # A series that was not chosen changes nothing.
-            chosen = sorted({frame.instance_uid for frame in scan.series.frames}) if scan.series else None
-            others = [row.sha256 for row in rows if not (chosen and row.role == "flair")]
+            chosen = (
+                sorted({frame.instance_uid for one in scan.series.values() for frame in one.frames}) or None
+            )
+            others = [row.sha256 for row in rows if row.role not in scan.series]
             numbers = {name: one.value for name, one in gathered.values.items()}
             fingerprint = hashed(json.dumps([chosen, others, numbers, self.bundle.digest], sort_keys=True))
             if latest and latest.fingerprint == fingerprint:
@@ -141,27 +136,17 @@ class Analysis:
     def _gather(self, subject: Subject | None) -> Gathered:
         return gather(self.bundle, subject, self.job.entered, self.job.found, self.store.settings.fhir)
 
-    def _scan(self, paths: list[Path], archives: ExitStack) -> _Scan:
-        if not paths:
+    def _require_series(self, roles: set[str]) -> None:
+        """From a PACS, a network model gets both T1 and BOLD. An upload holds whatever its sender chose."""
+        if self.bundle.manifest.networks and self.job.origin != "upload":
+            if absent := " and ".join(CONTRASTS[role] for role in RAW_ROLES if role not in roles):
+                if self.may_wait:
+                    raise Incomplete(f"Waiting for the study's {absent} series.")
+                raise Parked(
+                    f"The study has no {absent} series that the rule wants; send it, or delete this job."
+                )
+        elif not roles - {"mask"}:
             raise Parked("The study holds no series that this job's rule wants.")
-        openers, series = [], None
-        try:
-            if not (openers := archives.enter_context(dicom_files(paths))):
-                return _Scan()
-            found = survey(openers)
-            if self.job.origin != "upload" and len({one.identity.patient_id for one in found.series}) > 1:
-                raise Parked(_TWO_PATIENTS)
-            series = choose(found).series
-            scan = _Scan(Source.of(Stack.of(series)), series)
-        except InputError as error:
-            # An upload may mix patients, and a refusal must not be filed under the wrong one.
-            known = openers and self.job.origin != "upload"
-            scan = _Scan(Source(read_header(openers[0])) if known else None, refusal=str(error))
-        if scan.source:
-            self._check_patient(scan.source)
-        if self.may_wait and not (scan.series and is_whole(scan.series)):
-            raise Incomplete(scan.refusal or "The series does not cover the head yet.")
-        return scan
 
     def _check_patient(self, source: Source) -> None:
         subject, store = subject_of(source.header), self.store
@@ -174,18 +159,49 @@ class Analysis:
             )
             with store.database.reading() as connection:
                 if connection.scalar(select(other)):
-                    raise Parked(_TWO_PATIENTS)
+                    raise Parked(TWO_PATIENTS)
 
-    def _measure(self, scan: _Scan, files: dict[str, list[Path]], values: Clinical) -> tuple[Result, Volume]:
-        if scan.refusal:
-            raise InputError(scan.refusal)
+    def _measure(
+        self, scans: Scans, files: dict[str, list[Path]], values: Clinical
+    ) -> tuple[AnyResult, Volume | None]:
+        if scans.refusal:
+            raise InputError(scans.refusal)
         layout = Layout.parse(**(self.job.request or {}).get("layout", {}))
-        predicting = self.predict(self.bundle, Study(files["flair"], files.get("mask"), layout), values)
+        steps: list[str] = []
+        with listening(steps.append):
+            predicting = self.predict(self.bundle, study_in(files, layout), values)
+        if "flair" not in files:
+            return self._follow(predicting, steps), None
         try:  # the pictures need the pixels, which are read here while the stages work
-            image = read_volume(scan.series) if scan.series else read(files["flair"], layout)
+            image = read_volume(scans.series["flair"]) if scans.series else read(files["flair"], layout)
         finally:
             result = predicting.result()
         return result, image
+
+    def _follow(self, predicting: Future[AnyResult], steps: list[str]) -> AnyResult:
+        """Wait for a run, show its step as the job's reason, and end it once its answer would be stale."""
+        job, database, shown = self.job, self.store.database, 0
+        ours = (
+            jobs.c.id == job.id,
+            jobs.c.version == job.version,
+            jobs.c.lease == job.lease,
+            jobs.c.state.not_in(HIDDEN),
+        )
+        try:
+            while not wait([predicting], _LOOK_S).done:
+                with suppress(UnavailableError):  # the run can outlast an outage
+                    with database.reading() as connection:
+                        if not connection.scalar(select(exists().where(*ours))):
+                            raise Superseded
+                    if len(steps) > shown:
+                        shown, running = len(steps), jobs.c.state.in_((State.QUEUED, State.WAITING))
+                        with database.writing() as connection:
+                            connection.execute(
+                                jobs.update().where(*ours, running).values(reason=f"{steps[-1]}.")
+                            )
+            return predicting.result()
+        finally:
+            predicting.cancel()
 
 
 def _replaced(revision: Row[Any]) -> Replaced:

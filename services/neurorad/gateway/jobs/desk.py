@@ -10,6 +10,7 @@ from sqlalchemy import Connection, exc
 from neurorad.core.bundle import Bundle
 from neurorad.core.clinical import clinical_values
 from neurorad.core.errors import ConflictError, InputError, UnknownJobError
+from neurorad.core.inputs import pipeline_of
 from neurorad.core.layout import Layout
 from neurorad.core.study import Clinical
 from neurorad.gateway.access.caller import Caller, hashed
@@ -38,6 +39,7 @@ class Desk:
     ) -> str:
         """Return the id of the job that holds these files, once they are safe."""
         name, bundle = self._rules.for_request(rule, model, caller, pull=False)
+        bundle.require(pipeline_of(files))
         return self._submit(
             "upload", files, {"layout": layout.to_fields()}, bundle, clinical, name, key, caller
         )

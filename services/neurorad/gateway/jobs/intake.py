@@ -7,7 +7,6 @@ from hashlib import file_digest
 from pathlib import Path
 from typing import NamedTuple
 
-from pydicom.dataset import Dataset
 from sqlalchemy import exc, select
 
 from neurorad.core.errors import InputError, LimitError, UnavailableError, UnknownJobError
@@ -17,7 +16,7 @@ from neurorad.formats.files import refusing
 from neurorad.formats.results.source import text
 from neurorad.gateway.access.caller import Caller, hashed
 from neurorad.gateway.jobs.records import State, Subject
-from neurorad.gateway.jobs.rules import Rules, wants_series
+from neurorad.gateway.jobs.rules import Rules
 from neurorad.gateway.jobs.schema import inputs, jobs
 from neurorad.gateway.jobs.store import JobRow, JobStore
 from neurorad.gateway.jobs.subject import subject_of
@@ -33,7 +32,6 @@ class Received(NamedTuple):
 class Intake:
     def __init__(self, store: JobStore, rules: Rules) -> None:
         self._store, self._rules = store, rules
-        self._patterns = {rule.series for rule in store.settings.all_rules}
         self._needs_codes = any(one.eligible and one.eligible.procedure_codes for one in store.settings.rules)
 
     def receive(
@@ -49,7 +47,8 @@ class Intake:
         with refusing(DAMAGED), path.open("rb") as stream:
             header, _, span = parse(stream, all_groups=self._needs_codes)
             dropped = Received(text(header, "SOPClassUID"), text(header, "SOPInstanceUID"), kept=False)
-            if not any(wants_series(pattern, header) for pattern in self._patterns):
+            roles = {rule.name: self._rules.role(rule, header) for rule in settings.all_rules}
+            if not any(roles.values()):
                 return dropped
             whole = span is not None and holds_all_pixels(stream, span)
             subject = subject_of(header)
@@ -59,15 +58,12 @@ class Intake:
             raise InputError(DAMAGED)
 
         askers = [for_job] if for_job else self._pulling(subject) if moved else ()
-        owners = [job for job in askers if self._wants(job, header)]
+        owners = [job for job in askers if roles[self._rules.of_job(job.rule).name]]
         if not askers:
             owners = [self._job_for(rule, subject, sender) for rule in rules]
         for job in owners:
-            self._add(job, path, dropped.sop_uid, subject, sender)
+            self._add(job, str(roles[job.rule]), path, dropped.sop_uid, subject, sender)
         return dropped._replace(kept=bool(owners))
-
-    def _wants(self, job: JobRow, header: Dataset) -> bool:
-        return wants_series(self._rules.of_job(job.rule).series, header)
 
     def _pulling(self, subject: Subject) -> Sequence[JobRow]:
         """Return the jobs that a C-MOVE is filling just now, perhaps from another replica."""
@@ -87,8 +83,10 @@ class Intake:
             raise UnavailableError("The study's job was being deleted; send the image again.")
         return job
 
-    def _add(self, job: JobRow, path: Path, sop_uid: str, subject: Subject, sender: Caller) -> None:
-        store, name = self._store, {"job_id": job.id, "role": "flair", "name": sop_uid}
+    def _add(
+        self, job: JobRow, role: str, path: Path, sop_uid: str, subject: Subject, sender: Caller
+    ) -> None:
+        store, name = self._store, {"job_id": job.id, "role": role, "name": sop_uid}
         known = select(inputs.c.name).filter_by(**name)
         with store.database.reading() as connection:
             if connection.scalar(known):

@@ -4,10 +4,12 @@ import gzip
 import io
 import secrets
 from collections import Counter
+from dataclasses import replace
 from math import ceil
 
 import numpy as np
 
+from neurorad.core.result import NetworkResult
 from neurorad.core.volume import Mask, Volume
 from neurorad.formats.results.findings import Findings
 from neurorad.formats.results.objects import dicom_objects
@@ -16,7 +18,7 @@ from neurorad.formats.results.source import Source
 from neurorad.gateway.jobs.blobs import Blobs
 from neurorad.gateway.jobs.records import Content, ResultFile, Value, View
 from neurorad.gateway.jobs.views import VIEW
-from neurorad.gateway.schema import pack_mask
+from neurorad.gateway.schema import pack
 from neurorad.report.overlays import grey_levels, overlays
 
 _CAPTURED_SLICES = range(8, 25)
@@ -38,10 +40,18 @@ def write_revision(
         files.append(ResultFile.model_validate({"name": name, "blob": secrets.token_hex(16), **about}))
         blobs.put(job_id, files[-1].blob, content)
 
-    if result and image:
+    if isinstance(result, NetworkResult):
+        from neurorad.report.panels import panels
+
+        findings = replace(findings, panels=panels(result))
+        for panel in findings.panels:
+            store(f"{panel.name}.png", panel.png, title=panel.title, caption=panel.caption)
+        for name, volume in result.images.items():
+            store(f"{name}.nii.gz", pack(volume))
+    elif result and image:
         view, voxels = _view(image, result.mask)
         store(VIEW, voxels)
-        store("mask.nii.gz", pack_mask(result.mask))
+        store("mask.nii.gz", pack(result.mask))
         if result.count:
             holding = np.count_nonzero(result.mask.on(image.geometry.axial()).voxels.any(axis=(1, 2)))
             slices = overlays(

@@ -54,6 +54,8 @@ class ResultFile(BaseModel):
     kind: ResultKind | None = Field(None, description="Set for a DICOM object.")
     series_uid: str | None = None
     sop_uid: str | None = None
+    title: str | None = Field(None, description="Set for a picture, as is `caption`.")
+    caption: str | None = None
 
 
 class View(BaseModel):

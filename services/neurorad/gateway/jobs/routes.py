@@ -10,7 +10,10 @@ from pydantic import ValidationError
 
 from neurorad.core.bundle import first_problem
 from neurorad.core.errors import InputError, LimitError, UnknownJobError
+from neurorad.core.inputs import pipeline_of
+from neurorad.core.layout import UNSTATED
 from neurorad.core.limits import MAX_FIELD_BYTES
+from neurorad.core.study import Study
 from neurorad.gateway.access.caller import Scope
 from neurorad.gateway.access.http import Admin, Follower, Reader, Reviewer, Submitter
 from neurorad.gateway.form import read_clinical, read_form
@@ -19,7 +22,12 @@ from neurorad.gateway.jobs.runtime import Jobs
 
 Text = Annotated[str, Query(max_length=64, pattern=r"^[^\x00]*$")]
 Number = Annotated[int, Path(ge=1, lt=2**31)]
-_MEDIA = {".dcm": "application/dicom", ".pdf": "application/pdf", ".zip": "application/zip"}
+_MEDIA = {
+    ".dcm": "application/dicom",
+    ".pdf": "application/pdf",
+    ".png": "image/png",
+    ".zip": "application/zip",
+}
 _FILES = {"type": "array", "items": {"type": "string", "format": "binary"}}
 
 
@@ -51,10 +59,14 @@ def add_job_routes(app: FastAPI, jobs: Jobs, form_schema: dict[str, Any]) -> Non
         else:
             async with gateway.admit() as admitted:
                 form = await read_form(request, admitted.spool)
-                files, layout = admitted.spool.files(), admitted.spool.study().layout
+                files, study = admitted.spool.files(), admitted.spool.study()
+                layout = study.layout if isinstance(study, Study) else UNSTATED
+                model = form.model
+                if not rule:  # which would name its own
+                    model = (await asyncio.to_thread(gateway.bundle_for, model, pipeline_of(files))).name
                 job_id = await asyncio.to_thread(
                     lambda: jobs.desk.upload(
-                        files, layout, form.model, form.clinical, rule, idempotency_key, caller
+                        files, layout, model, form.clinical, rule, idempotency_key, caller
                     )
                 )
         response.headers["Location"] = f"/v1/jobs/{job_id}"
@@ -114,6 +126,8 @@ def add_job_routes(app: FastAPI, jobs: Jobs, form_schema: dict[str, Any]) -> Non
     async def replace_mask(job_id: str, request: Request, caller: Reviewer) -> None:
         """Measure this mask in place of the model's. One that does not fit the scan parks the job."""
         job = await asyncio.to_thread(find, job_id, caller)
+        if (await asyncio.to_thread(gateway.bundle, job.model)).manifest.networks:
+            raise InputError("This job's model measures an atlas's regions, and takes no mask.")
         async with gateway.admit() as admitted:
             await read_form(request, admitted.spool)
             if (files := admitted.spool.files()).keys() != {"mask"}:

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from neurorad.core.bundle import Bundle
 from neurorad.core.errors import InputError, ScopeError, UnavailableError
+from neurorad.core.manifest import Pipeline
 from neurorad.core.protocol import Contrast
 from neurorad.gateway.access.caller import Caller, Scope
 from neurorad.gateway.jobs.records import Subject
@@ -17,12 +18,15 @@ from neurorad.settings import Settings
 if TYPE_CHECKING:
     from pydicom.dataset import Dataset
 
+CONTRASTS = {"flair": Contrast.FLAIR, "t1": Contrast.T1, "bold": Contrast.BOLD}  # the roles that a PACS fills
 _BY_REQUEST = Eligible(request=True)
 
 
 class Rules:
     def __init__(self, settings: Settings, bundle_named: Callable[[str], Bundle]) -> None:
         self._settings, self._bundle_named = settings, bundle_named
+        # Asked for every image that arrives, and a name's later bundles take the same images.
+        self.pipeline = cache(lambda model: bundle_named(model).manifest.pipeline)
 
     def check(self) -> None:
         """Refuse a rule that would give a risk for whoever happens to be scanned."""
@@ -30,6 +34,12 @@ class Rules:
         if settings.rules or settings.send_to or settings.dicom_port is not None:
             for rule in settings.all_rules:
                 self.require_eligibility(rule, self._bundle_named(self.model(rule)))
+                networks = self.pipeline(self.model(rule)) is Pipeline.NETWORKS
+                if rule.series if networks else rule.t1_series or rule.bold_series:
+                    raise InputError(
+                        f"The rule {rule.name} has a pattern that its model does not use; `series` is for a "
+                        "FLAIR, and `t1_series` and `bold_series` are for a network model."
+                    )
 
     def require_eligibility(self, rule: Rule, bundle: Bundle) -> None:
         if bundle.manifest.classifier and not rule.eligible:
@@ -41,11 +51,18 @@ class Rules:
     def model(self, rule: Rule) -> str:
         return rule.model or self._settings.default_model
 
+    def role(self, rule: Rule, header: "Dataset") -> str | None:
+        """Return which of its model's images this is a part of, if the rule wants it."""
+        patterns = {"flair": rule.series}
+        if self.pipeline(self.model(rule)) is Pipeline.NETWORKS:
+            patterns = {"t1": rule.t1_series, "bold": rule.bold_series}
+        return next((role for role, own in patterns.items() if _wants(own, CONTRASTS[role], header)), None)
+
     def for_image(self, header: "Dataset", subject: Subject, sender: Caller) -> list[Rule]:
         """Return the first rule for each model that takes this image unasked."""
         found: dict[str, Rule] = {}
         for rule in self._settings.all_rules:
-            if _admits(rule, sender) and wants_series(rule.series, header) and _is_eligible(rule, subject):
+            if _admits(rule, sender) and self.role(rule, header) and _is_eligible(rule, subject):
                 found.setdefault(self.model(rule), rule)
         return list(found.values())
 
@@ -79,7 +96,7 @@ class Rules:
         raise InputError(f"The settings no longer have the rule {name}; restore it, or delete this job.")
 
 
-def wants_series(pattern: re.Pattern[str] | None, header: "Dataset") -> bool:
+def _wants(pattern: re.Pattern[str] | None, contrast: Contrast, header: "Dataset") -> bool:
     """Only MR images count, and none of our results is one, so those that are routed back start nothing."""
     from neurorad.formats.dicom.headers import MR_IMAGES
     from neurorad.formats.dicom.protocol import read_protocol
@@ -89,7 +106,7 @@ def wants_series(pattern: re.Pattern[str] | None, header: "Dataset") -> bool:
     if pattern:
         return bool(pattern.search(str(header.get("SeriesDescription") or "")[:256]))
     protocol = read_protocol(header)
-    return protocol.contrast is Contrast.FLAIR and not protocol.body_part
+    return protocol.contrast is contrast and not protocol.body_part
 
 
 def check_eligible(rule: Rule, subject: Subject | None, origin: str) -> None:

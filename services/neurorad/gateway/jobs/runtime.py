@@ -15,8 +15,9 @@ from typing import TYPE_CHECKING
 
 from neurorad.core.bundle import Bundle
 from neurorad.core.errors import BusyError, InputError, NeuroradError, UnavailableError
-from neurorad.core.result import Result
-from neurorad.core.study import Clinical, Study
+from neurorad.core.inputs import AnyStudy, is_raw, sources_of
+from neurorad.core.result import AnyResult
+from neurorad.core.study import Clinical
 from neurorad.gateway.access.caller import Caller
 from neurorad.gateway.core import Gateway
 from neurorad.gateway.jobs.gauges import Gauges
@@ -133,9 +134,10 @@ class Jobs:
         from neurorad.gateway.jobs.worker import Worker
 
         store = self.gateway.store.opened
-        worker = Worker(store, self._rules, self.gateway.bundle, self._predict)
-        for _ in range(self._settings.job_workers):
-            self._spawn(self._serve, worker.queue, worker.step)
+        for raw, count in ((False, self._settings.job_workers), (True, self._settings.raw_workers)):
+            worker = Worker(store, self._rules, self.gateway.bundle, self._predict, raw)
+            for _ in range(count):
+                self._spawn(self._serve, worker.queue, worker.step)
         for destination in self._settings.all_peers:
             courier = Courier(store, destination, self._attempts)
             self._spawn(self._serve, courier.queue, courier.step)
@@ -173,12 +175,12 @@ class Jobs:
         thread.start()
         self._threads.append(thread)
 
-    def _predict(self, bundle: Bundle, study: Study, clinical: Clinical) -> Future[Result]:
-        async def predict() -> Result:
+    def _predict(self, bundle: Bundle, study: AnyStudy, clinical: Clinical) -> Future[AnyResult]:
+        async def predict() -> AnyResult:
             if absent := await self.gateway.channels.not_ready():
                 raise BusyError(f"Waiting for the {absent[0]} service.")
             try:
-                async with self.gateway.admit() as admitted:
+                async with self.gateway.admit(raw=is_raw(sources_of(study))) as admitted:
                     return await self.gateway.run(admitted, bundle, study, clinical)
             except BusyError:
                 raise

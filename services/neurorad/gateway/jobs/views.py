@@ -51,7 +51,8 @@ class Views:
         blobs = {file.name: file.blob for file in revision.files} if revision else {}
         if revision is None or name not in (*blobs, ARCHIVE):
             raise UnknownJobError("The job has no such revision or file.")
-        self._saw(caller, "viewed" if name == VIEW else "downloaded", row, f"revision {number}, {name}")
+        shown = name == VIEW or name.endswith(".png")  # the review page loads these unasked
+        self._saw(caller, "viewed" if shown else "downloaded", row, f"revision {number}, {name}")
         if name != ARCHIVE:
             return self._store.blobs.get(job.id, blobs[name])
         buffer = io.BytesIO()

@@ -4,18 +4,21 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, exists, select
 
 from neurorad.core.bundle import Bundle
 from neurorad.core.errors import InputError, NeuroradError, UnavailableError, UnknownJobError
+from neurorad.core.inputs import RAW_ROLES
+from neurorad.core.manifest import Pipeline
 from neurorad.gateway.access.caller import SYSTEM, Caller
-from neurorad.gateway.jobs.analysis import Analysis, Incomplete, Outcome, Parked, Predict
+from neurorad.gateway.jobs.analysis import Analysis, Outcome, Predict, Superseded
 from neurorad.gateway.jobs.intake import Intake, about
 from neurorad.gateway.jobs.leases import LeaseLost, Queue, backoff_s
 from neurorad.gateway.jobs.records import HIDDEN, State
 from neurorad.gateway.jobs.rules import Rules
 from neurorad.gateway.jobs.runtime import StageFailed
-from neurorad.gateway.jobs.schema import jobs, revisions
+from neurorad.gateway.jobs.scans import Incomplete, Parked
+from neurorad.gateway.jobs.schema import inputs, jobs, revisions
 from neurorad.gateway.jobs.store import JobRow, JobStore
 from neurorad.gateway.pacs.peers import connect
 from neurorad.gateway.settings import Rule
@@ -30,11 +33,18 @@ log = logging.getLogger(__name__)
 
 class Worker:
     def __init__(
-        self, store: JobStore, rules: Rules, bundle_named: Callable[[str], Bundle], predict: Predict
+        self,
+        store: JobStore,
+        rules: Rules,
+        bundle_named: Callable[[str], Bundle],
+        predict: Predict,
+        raw: bool = False,
     ) -> None:
+        """A worker takes either the jobs with T1 or BOLD or the others, which must not wait behind those."""
         self._store, self._rules, self._bundle_named, self._predict = store, rules, bundle_named, predict
         self._settings, self._now = store.settings, store.database.now
-        self.queue = Queue(store.database, jobs, store.settings.lease_s)
+        is_raw = exists().where(inputs.c.job_id == jobs.c.id, inputs.c.role.in_(RAW_ROLES)).correlate(jobs)
+        self.queue = Queue(store.database, jobs, store.settings.lease_s, is_raw if raw else ~is_raw)
 
     def step(self) -> None:
         """Run the job that has been due longest, if another worker does not get it first."""
@@ -46,8 +56,9 @@ class Worker:
             try:
                 self._run(job)
             except Incomplete as error:
-                wait_s = job.received_at + self._settings.gap_wait_s - self._started_at(job)
-                self._stop(job, State.WAITING, f"Waiting for more slices. {error}", wait_s)
+                self._stop(job, State.WAITING, str(error), self._patience_s(job))
+            except Superseded:
+                self._stop(job, State.QUEUED, "", 0)
             except (Parked, InputError) as error:
                 self._stop(job, State.PARKED, str(error))
             except LeaseLost:
@@ -87,12 +98,16 @@ class Worker:
             return
         bundle = self._bundle_named(job.model)
         self._rules.require_eligibility(rule, bundle)  # a name can come to mean a model with a risk
-        may_wait = (
-            job.origin == "push" and self._started_at(job) < job.received_at + self._settings.gap_wait_s
-        )
+        may_wait = job.origin == "push" and self._patience_s(job) > 0
         self._conclude(
             job, rule, bundle, Analysis(self._store, job, rule, bundle, self._predict, may_wait).run()
         )
+
+    def _patience_s(self, job: JobRow) -> float:
+        """Return how much longer more images are waited for. A scanner sends each series as it ends."""
+        several = self._rules.pipeline(job.model) is Pipeline.NETWORKS
+        wait_s = self._settings.series_wait_s if several else self._settings.gap_wait_s
+        return float(job.received_at + wait_s - self._started_at(job))
 
     def _pull(self, job: JobRow) -> None:
         store, name = self._store, job.request["source"]

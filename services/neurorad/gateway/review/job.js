@@ -23,10 +23,14 @@ async function refreshJob(polling) {
     $("#heading").replaceChildren(...heading(job, latest).filter(Boolean));
     const parts = [latest && finding(latest), latest?.result?.risk && riskSection(latest.result.risk)];
     $("#details").replaceChildren(...[...parts, form && section("Clinical values", form), history(job)].filter(Boolean));
+    const pictures = latest?.files.filter((file) => file.title) ?? [];
+    $("#panels").hidden = !pictures.length;
+    $("#panels").replaceChildren(...pictures.map((file) => section(file.title,
+      h("img", {src: `v1/jobs/${id}/revisions/${latest.number}/${file.name}`, alt: file.title}), muted(file.caption))));
     if (form && form.contains(focused)) focused.focus();
   }
   const path = latest?.view ? `jobs/${id}/revisions/${latest.number}/view.gz` : null;
-  await showVolume(path, latest?.view, latest?.result?.lesion.volume_ml !== null);
+  await showVolume(path, latest?.view, latest?.result?.lesion?.volume_ml !== null);
 }
 
 function heading(job, latest) {
@@ -44,7 +48,7 @@ function heading(job, latest) {
     $("#mask-file").dataset.job = job.id;  // the address may name another by the time a file is chosen
     $("#mask-file").click();
   };
-  const drawn = latest?.result?.lesion.origin === "drawn" || job.reason.includes("replacement mask");
+  const drawn = latest?.result?.lesion?.origin === "drawn" || job.reason.includes("replacement mask");
   return [
     h("div", {className: "row"}, h("h1", {}, patient(job)), badge(job)),
     muted(joined(
@@ -69,10 +73,15 @@ function heading(job, latest) {
 function finding(revision) {
   const {count, volume_ml: ml, origin} = revision.result?.lesion ?? {};
   const volume = typeof ml === "number" ? `, ${ml >= 1 ? ml.toFixed(1) : ml.toPrecision(2)} ml` : "";
-  const headline = count ? `${count} lesion${count > 1 ? "s" : ""}${volume}` : origin ? "No lesion found" : "Not analysed";
+  const {maps, motion} = revision.result?.networks ?? {};
+  const defined = Object.values(revision.result?.features ?? {}).filter((value) => value !== null).length;
+  const lesions = count ? `${count} lesion${count > 1 ? "s" : ""}${volume}` : "No lesion found";
+  const headline = maps ? `${defined} regional features` : origin ? lesions : "Not analysed";
   return section(
-    joined(`Revision ${revision.number}`, origin && `${origin} mask`),
+    joined(`Revision ${revision.number}`, origin && `${origin} mask`, maps && Object.keys(maps).join(", ")),
     h("p", {className: "figure", id: "headline"}, headline),
+    motion && h("p", {}, `The head moved at most ${motion.max_shift_mm.toFixed(2)} mm and ${motion.max_turn_degrees.toFixed(2)}°; `,
+      `mean framewise displacement ${motion.mean_fd_power_mm.toFixed(2)} mm.`),
     revision.status === "risk_withheld" && h("p", {className: "reason"}, "The risk is withheld."),
     revision.messages.map((message) => muted(message)));
 }

@@ -48,6 +48,9 @@ const upload = $("#upload form");
 function askValues() {
   const model = models.find((one) => one.name === upload.model.value);
   $("#upload-values").replaceChildren(muted(model.description), ...model.clinical.map((one) => valueField(one)));
+  for (const files of upload.querySelectorAll("fieldset")) {
+    files.hidden = files.disabled = files.dataset.pipeline !== model.pipeline;
+  }
 }
 upload.model.onchange = askValues;
 $("#upload-open").onclick = () => {
@@ -58,6 +61,7 @@ $("#upload-open").onclick = () => {
 $("#upload-cancel").onclick = () => $("#upload").close();
 upload.onsubmit = action(async () => {
   const body = new FormData(upload);
+  for (const input of upload.querySelectorAll("[type=file]")) if (!input.files.length) body.delete(input.name);
   body.set("clinical", changedValues(upload));
   location.hash = (await get("jobs", {method: "POST", body})).id;
   $("#upload").close();

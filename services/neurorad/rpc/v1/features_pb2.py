@@ -22,20 +22,21 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from neurorad.rpc.v1 import networks_pb2 as neurorad_dot_v1_dot_networks__pb2
 from neurorad.rpc.v1 import types_pb2 as neurorad_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aneurorad/v1/features.proto\x12\x0bneurorad.v1\x1a\x17neurorad/v1/types.proto\"v\n\x0eMeasureRequest\x12\x14\n\x0cmodel_digest\x18\x01 \x01(\t\x12\x1f\n\x04scan\x18\x02 \x01(\x0b\x32\x11.neurorad.v1.Scan\x12\x1f\n\x04mask\x18\x03 \x01(\x0b\x32\x11.neurorad.v1.Mask\x12\x0c\n\x04\x64\x61ta\x18\x0f \x01(\x0c\"B\n\x0fMeasureResponse\x12/\n\x0cmeasurements\x18\x01 \x01(\x0b\x32\x19.neurorad.v1.Measurements2Y\n\x0f\x46\x65\x61turesService\x12\x46\n\x07Measure\x12\x1b.neurorad.v1.MeasureRequest\x1a\x1c.neurorad.v1.MeasureResponse(\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aneurorad/v1/features.proto\x12\x0bneurorad.v1\x1a\x1aneurorad/v1/networks.proto\x1a\x17neurorad/v1/types.proto\"\xbe\x01\n\x0eMeasureRequest\x12\x14\n\x0cmodel_digest\x18\x01 \x01(\t\x12\x1f\n\x04scan\x18\x02 \x01(\x0b\x32\x11.neurorad.v1.Scan\x12\x1f\n\x04mask\x18\x03 \x01(\x0b\x32\x11.neurorad.v1.Mask\x12\x1f\n\x04maps\x18\x04 \x01(\x0b\x32\x11.neurorad.v1.Maps\x12%\n\x07regions\x18\x05 \x01(\x0b\x32\x14.neurorad.v1.Regions\x12\x0c\n\x04\x64\x61ta\x18\x0f \x01(\x0c\"k\n\x0fMeasureResponse\x12/\n\x0cmeasurements\x18\x01 \x01(\x0b\x32\x19.neurorad.v1.Measurements\x12\'\n\x08\x63overage\x18\x02 \x03(\x0b\x32\x15.neurorad.v1.Coverage2Y\n\x0f\x46\x65\x61turesService\x12\x46\n\x07Measure\x12\x1b.neurorad.v1.MeasureRequest\x1a\x1c.neurorad.v1.MeasureResponse(\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'neurorad.rpc.v1.features_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_MEASUREREQUEST']._serialized_start=68
-  _globals['_MEASUREREQUEST']._serialized_end=186
-  _globals['_MEASURERESPONSE']._serialized_start=188
-  _globals['_MEASURERESPONSE']._serialized_end=254
-  _globals['_FEATURESSERVICE']._serialized_start=256
-  _globals['_FEATURESSERVICE']._serialized_end=345
+  _globals['_MEASUREREQUEST']._serialized_start=97
+  _globals['_MEASUREREQUEST']._serialized_end=287
+  _globals['_MEASURERESPONSE']._serialized_start=289
+  _globals['_MEASURERESPONSE']._serialized_end=396
+  _globals['_FEATURESSERVICE']._serialized_start=398
+  _globals['_FEATURESSERVICE']._serialized_end=487
 # @@protoc_insertion_point(module_scope)

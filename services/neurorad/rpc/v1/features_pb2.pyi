@@ -3,8 +3,11 @@
 isort:skip_file
 """
 
+from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
+from neurorad.rpc.v1 import networks_pb2 as _networks_pb2
 from neurorad.rpc.v1 import types_pb2 as _types_pb2
 import builtins as _builtins
 import sys
@@ -24,28 +27,38 @@ class MeasureRequest(_message.Message):
     MODEL_DIGEST_FIELD_NUMBER: _builtins.int
     SCAN_FIELD_NUMBER: _builtins.int
     MASK_FIELD_NUMBER: _builtins.int
+    MAPS_FIELD_NUMBER: _builtins.int
+    REGIONS_FIELD_NUMBER: _builtins.int
     DATA_FIELD_NUMBER: _builtins.int
     model_digest: _builtins.str
     """The bundle, as "sha256:..."."""
     data: _builtins.bytes
-    """The arrays of `scan`, then of `mask`; see types.proto."""
+    """The arrays of the fields above, in their order; see types.proto."""
     @_builtins.property
     def scan(self) -> _types_pb2.Scan: ...
     @_builtins.property
     def mask(self) -> _types_pb2.Mask:
         """On the grid of the scan's image."""
 
+    @_builtins.property
+    def maps(self) -> _networks_pb2.Maps:
+        """For a network model, in place of `scan` and `mask`."""
+
+    @_builtins.property
+    def regions(self) -> _networks_pb2.Regions: ...
     def __init__(
         self,
         *,
         model_digest: _builtins.str = ...,
         scan: _types_pb2.Scan | None = ...,
         mask: _types_pb2.Mask | None = ...,
+        maps: _networks_pb2.Maps | None = ...,
+        regions: _networks_pb2.Regions | None = ...,
         data: _builtins.bytes = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["mask", b"mask", "scan", b"scan"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["maps", b"maps", "mask", b"mask", "regions", b"regions", "scan", b"scan"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "mask", b"mask", "model_digest", b"model_digest", "scan", b"scan"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "maps", b"maps", "mask", b"mask", "model_digest", b"model_digest", "regions", b"regions", "scan", b"scan"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -56,16 +69,22 @@ class MeasureResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     MEASUREMENTS_FIELD_NUMBER: _builtins.int
+    COVERAGE_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def measurements(self) -> _types_pb2.Measurements: ...
+    def measurements(self) -> _types_pb2.Measurements:
+        """For a network model, it holds only `features`."""
+
+    @_builtins.property
+    def coverage(self) -> _containers.RepeatedCompositeFieldContainer[_networks_pb2.Coverage]: ...
     def __init__(
         self,
         *,
         measurements: _types_pb2.Measurements | None = ...,
+        coverage: _abc.Iterable[_networks_pb2.Coverage] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["measurements", b"measurements"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["measurements", b"measurements"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["coverage", b"coverage", "measurements", b"measurements"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

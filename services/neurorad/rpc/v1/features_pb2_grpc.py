@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class FeaturesServiceStub:
-    """Measures the lesions that a mask marks.
+    """Measures the lesions that a mask marks, or maps in an atlas's regions.
     """
 
     def __init__(self, channel):
@@ -43,7 +43,7 @@ class FeaturesServiceStub:
 
 
 class FeaturesServiceServicer:
-    """Measures the lesions that a mask marks.
+    """Measures the lesions that a mask marks, or maps in an atlas's regions.
     """
 
     def Measure(self, request_iterator, context):
@@ -69,7 +69,7 @@ def add_FeaturesServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class FeaturesService:
-    """Measures the lesions that a mask marks.
+    """Measures the lesions that a mask marks, or maps in an atlas's regions.
     """
 
     @staticmethod

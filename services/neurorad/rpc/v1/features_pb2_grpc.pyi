@@ -27,7 +27,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class FeaturesServiceStub:
-    """Measures the lesions that a mask marks."""
+    """Measures the lesions that a mask marks, or maps in an atlas's regions."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -37,13 +37,13 @@ class FeaturesServiceStub:
 
 @_typing.type_check_only
 class FeaturesServiceAsyncStub(FeaturesServiceStub):
-    """Measures the lesions that a mask marks."""
+    """Measures the lesions that a mask marks, or maps in an atlas's regions."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Measure: _aio.StreamUnaryMultiCallable[_features_pb2.MeasureRequest, _features_pb2.MeasureResponse]  # type: ignore[assignment]
 
 class FeaturesServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Measures the lesions that a mask marks."""
+    """Measures the lesions that a mask marks, or maps in an atlas's regions."""
 
     @_abc_1.abstractmethod
     def Measure(

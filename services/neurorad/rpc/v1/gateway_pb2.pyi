@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from neurorad.rpc.v1 import networks_pb2 as _networks_pb2
 from neurorad.rpc.v1 import types_pb2 as _types_pb2
 import builtins as _builtins
 import sys
@@ -54,7 +55,9 @@ class PredictRequest(_message.Message):
 
     @_builtins.property
     def chunks(self) -> _containers.RepeatedCompositeFieldContainer[_types_pb2.FileChunk]:
-        """The FLAIR's files, and a mask's if one should replace segmentation. A message may not pass 4 MiB."""
+        """A FLAIR's files, and a mask's if one should replace segmentation; or those of T1, BOLD and finished maps.
+        A message may not pass 4 MiB.
+        """
 
     def __init__(
         self,
@@ -100,25 +103,59 @@ class PredictResponse(_message.Message):
 
     RESULT_FIELD_NUMBER: _builtins.int
     MASK_NIFTI_GZ_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
+    IMAGE_FIELD_NUMBER: _builtins.int
     mask_nifti_gz: _builtins.bytes
     """Joined over the stream: the mask as a gzipped NIfTI file on the input's own grid."""
+    step: _builtins.str
+    """What a run on T1 or BOLD begins now. Such messages come first, and set nothing else."""
     @_builtins.property
     def result(self) -> Global___Result:
-        """In the first message only."""
+        """In the first message that is not a `step`."""
+
+    @_builtins.property
+    def image(self) -> Global___Image:
+        """A network model's images, one in each message after the result."""
 
     def __init__(
         self,
         *,
         result: Global___Result | None = ...,
         mask_nifti_gz: _builtins.bytes = ...,
+        step: _builtins.str = ...,
+        image: Global___Image | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["image", b"image", "result", b"result"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["mask_nifti_gz", b"mask_nifti_gz", "result", b"result"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["image", b"image", "mask_nifti_gz", b"mask_nifti_gz", "result", b"result", "step", b"step"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___PredictResponse: _TypeAlias = PredictResponse  # noqa: Y015
+
+@_typing.final
+class Image(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    NIFTI_GZ_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """"T1WI", "ALFF", "ReHo", "mean_bold" or "regions"."""
+    nifti_gz: _builtins.bytes
+    """A gzipped NIfTI file on the 3 mm MNI grid."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        nifti_gz: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "nifti_gz", b"nifti_gz"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Image: _TypeAlias = Image  # noqa: Y015
 
 @_typing.final
 class Result(_message.Message):
@@ -134,6 +171,7 @@ class Result(_message.Message):
     TIMINGS_MS_FIELD_NUMBER: _builtins.int
     NOTICE_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
+    NETWORKS_FIELD_NUMBER: _builtins.int
     status: Global___Status.ValueType
     model_name: _builtins.str
     model_digest: _builtins.str
@@ -158,6 +196,10 @@ class Result(_message.Message):
     def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Those of `messages` that only say how the input was read, such as which series."""
 
+    @_builtins.property
+    def networks(self) -> Global___Networks:
+        """Only from a network model, whose `measurements` hold only features."""
+
     def __init__(
         self,
         *,
@@ -171,14 +213,57 @@ class Result(_message.Message):
         timings_ms: _abc.Iterable[_types_pb2.NamedValue] | None = ...,
         notice: _builtins.str = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
+        networks: Global___Networks | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["measurements", b"measurements", "risk", b"risk"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["measurements", b"measurements", "networks", b"networks", "risk", b"risk"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["mask_origin", b"mask_origin", "measurements", b"measurements", "messages", b"messages", "model_digest", b"model_digest", "model_name", b"model_name", "notes", b"notes", "notice", b"notice", "risk", b"risk", "status", b"status", "timings_ms", b"timings_ms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["mask_origin", b"mask_origin", "measurements", b"measurements", "messages", b"messages", "model_digest", b"model_digest", "model_name", b"model_name", "networks", b"networks", "notes", b"notes", "notice", b"notice", "risk", b"risk", "status", b"status", "timings_ms", b"timings_ms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Result: _TypeAlias = Result  # noqa: Y015
+
+@_typing.final
+class Networks(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MAPS_FIELD_NUMBER: _builtins.int
+    REGIONS_FIELD_NUMBER: _builtins.int
+    COVERAGE_FIELD_NUMBER: _builtins.int
+    MOTION_FIELD_NUMBER: _builtins.int
+    CONCERNS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def maps(self) -> _containers.RepeatedCompositeFieldContainer[_networks_pb2.Map]: ...
+    @_builtins.property
+    def regions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """In the order of their labels in the image "regions", from 1."""
+
+    @_builtins.property
+    def coverage(self) -> _containers.RepeatedCompositeFieldContainer[_networks_pb2.Coverage]: ...
+    @_builtins.property
+    def motion(self) -> _networks_pb2.Motion:
+        """Absent if motion could not be checked."""
+
+    @_builtins.property
+    def concerns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those of the result's `messages` that are failed quality checks."""
+
+    def __init__(
+        self,
+        *,
+        maps: _abc.Iterable[_networks_pb2.Map] | None = ...,
+        regions: _abc.Iterable[_builtins.str] | None = ...,
+        coverage: _abc.Iterable[_networks_pb2.Coverage] | None = ...,
+        motion: _networks_pb2.Motion | None = ...,
+        concerns: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["motion", b"motion"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["concerns", b"concerns", "coverage", b"coverage", "maps", b"maps", "motion", b"motion", "regions", b"regions"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Networks: _TypeAlias = Networks  # noqa: Y015
 
 @_typing.final
 class ListModelsRequest(_message.Message):
@@ -250,6 +335,7 @@ class Model(_message.Message):
     CLINICAL_FIELD_NUMBER: _builtins.int
     PERFORMANCE_FIELD_NUMBER: _builtins.int
     TRAINING_MEAN_FIELD_NUMBER: _builtins.int
+    PIPELINE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     digest: _builtins.str
     default: _builtins.bool
@@ -262,6 +348,8 @@ class Model(_message.Message):
     licence: _builtins.str
     outcome: _builtins.str
     """What the risk is of. Absent for a model without a classifier."""
+    pipeline: _builtins.str
+    """"lesions" takes a FLAIR; "networks" takes T1, BOLD or finished maps."""
     @_builtins.property
     def clinical(self) -> _containers.RepeatedCompositeFieldContainer[Global___ClinicalVariable]: ...
     @_builtins.property
@@ -284,10 +372,11 @@ class Model(_message.Message):
         clinical: _abc.Iterable[Global___ClinicalVariable] | None = ...,
         performance: _abc.Iterable[Global___Figure] | None = ...,
         training_mean: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        pipeline: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_outcome", b"_outcome", "outcome", b"outcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_outcome", b"_outcome", "clinical", b"clinical", "data", b"data", "default", b"default", "description", b"description", "digest", b"digest", "licence", b"licence", "name", b"name", "outcome", b"outcome", "performance", b"performance", "population", b"population", "training_mean", b"training_mean"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_outcome", b"_outcome", "clinical", b"clinical", "data", b"data", "default", b"default", "description", b"description", "digest", b"digest", "licence", b"licence", "name", b"name", "outcome", b"outcome", "performance", b"performance", "pipeline", b"pipeline", "population", b"population", "training_mean", b"training_mean"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__outcome: _TypeAlias = _typing.Literal["outcome"]  # noqa: Y015
     _WhichOneofArgType__outcome: _TypeAlias = _typing.Literal["_outcome", b"_outcome"]  # noqa: Y015

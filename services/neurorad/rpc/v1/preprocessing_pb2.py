@@ -22,20 +22,21 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from neurorad.rpc.v1 import networks_pb2 as neurorad_dot_v1_dot_networks__pb2
 from neurorad.rpc.v1 import types_pb2 as neurorad_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fneurorad/v1/preprocessing.proto\x12\x0bneurorad.v1\x1a\x17neurorad/v1/types.proto\"Q\n\x11PreprocessRequest\x12\x14\n\x0cmodel_digest\x18\x01 \x01(\t\x12&\n\x06\x63hunks\x18\x02 \x03(\x0b\x32\x16.neurorad.v1.FileChunk\"C\n\x12PreprocessResponse\x12\x1f\n\x04scan\x18\x01 \x01(\x0b\x32\x11.neurorad.v1.Scan\x12\x0c\n\x04\x64\x61ta\x18\x0f \x01(\x0c\x32i\n\x14PreprocessingService\x12Q\n\nPreprocess\x12\x1e.neurorad.v1.PreprocessRequest\x1a\x1f.neurorad.v1.PreprocessResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fneurorad/v1/preprocessing.proto\x12\x0bneurorad.v1\x1a\x1aneurorad/v1/networks.proto\x1a\x17neurorad/v1/types.proto\"Q\n\x11PreprocessRequest\x12\x14\n\x0cmodel_digest\x18\x01 \x01(\t\x12&\n\x06\x63hunks\x18\x02 \x03(\x0b\x32\x16.neurorad.v1.FileChunk\"r\n\x12PreprocessResponse\x12\x1f\n\x04scan\x18\x01 \x01(\x0b\x32\x11.neurorad.v1.Scan\x12\x1f\n\x04maps\x18\x02 \x01(\x0b\x32\x11.neurorad.v1.Maps\x12\x0c\n\x04step\x18\x03 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x0f \x01(\x0c\x32i\n\x14PreprocessingService\x12Q\n\nPreprocess\x12\x1e.neurorad.v1.PreprocessRequest\x1a\x1f.neurorad.v1.PreprocessResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'neurorad.rpc.v1.preprocessing_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_PREPROCESSREQUEST']._serialized_start=73
-  _globals['_PREPROCESSREQUEST']._serialized_end=154
-  _globals['_PREPROCESSRESPONSE']._serialized_start=156
-  _globals['_PREPROCESSRESPONSE']._serialized_end=223
-  _globals['_PREPROCESSINGSERVICE']._serialized_start=225
-  _globals['_PREPROCESSINGSERVICE']._serialized_end=330
+  _globals['_PREPROCESSREQUEST']._serialized_start=101
+  _globals['_PREPROCESSREQUEST']._serialized_end=182
+  _globals['_PREPROCESSRESPONSE']._serialized_start=184
+  _globals['_PREPROCESSRESPONSE']._serialized_end=298
+  _globals['_PREPROCESSINGSERVICE']._serialized_start=300
+  _globals['_PREPROCESSINGSERVICE']._serialized_end=405
 # @@protoc_insertion_point(module_scope)

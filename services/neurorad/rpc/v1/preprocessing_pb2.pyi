@@ -7,6 +7,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from neurorad.rpc.v1 import networks_pb2 as _networks_pb2
 from neurorad.rpc.v1 import types_pb2 as _types_pb2
 import builtins as _builtins
 import sys
@@ -48,20 +49,30 @@ class PreprocessResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     SCAN_FIELD_NUMBER: _builtins.int
+    MAPS_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
     DATA_FIELD_NUMBER: _builtins.int
+    step: _builtins.str
+    """What a raw run begins now, such as "Correcting motion". Such messages come first, and set nothing else."""
     data: _builtins.bytes
-    """The arrays of `scan`; see types.proto."""
+    """The arrays of `scan` or `maps`; see types.proto."""
     @_builtins.property
     def scan(self) -> _types_pb2.Scan: ...
+    @_builtins.property
+    def maps(self) -> _networks_pb2.Maps:
+        """For a network model, in place of `scan`."""
+
     def __init__(
         self,
         *,
         scan: _types_pb2.Scan | None = ...,
+        maps: _networks_pb2.Maps | None = ...,
+        step: _builtins.str = ...,
         data: _builtins.bytes = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["scan", b"scan"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["maps", b"maps", "scan", b"scan"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "scan", b"scan"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "maps", b"maps", "scan", b"scan", "step", b"step"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -22,20 +22,21 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from neurorad.rpc.v1 import networks_pb2 as neurorad_dot_v1_dot_networks__pb2
 from neurorad.rpc.v1 import types_pb2 as neurorad_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eneurorad/v1/segmentation.proto\x12\x0bneurorad.v1\x1a\x17neurorad/v1/types.proto\"U\n\x0eSegmentRequest\x12\x14\n\x0cmodel_digest\x18\x01 \x01(\t\x12\x1f\n\x04scan\x18\x02 \x01(\x0b\x32\x11.neurorad.v1.Scan\x12\x0c\n\x04\x64\x61ta\x18\x0f \x01(\x0c\"@\n\x0fSegmentResponse\x12\x1f\n\x04mask\x18\x01 \x01(\x0b\x32\x11.neurorad.v1.Mask\x12\x0c\n\x04\x64\x61ta\x18\x0f \x01(\x0c\x32_\n\x13SegmentationService\x12H\n\x07Segment\x12\x1b.neurorad.v1.SegmentRequest\x1a\x1c.neurorad.v1.SegmentResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eneurorad/v1/segmentation.proto\x12\x0bneurorad.v1\x1a\x1aneurorad/v1/networks.proto\x1a\x17neurorad/v1/types.proto\"U\n\x0eSegmentRequest\x12\x14\n\x0cmodel_digest\x18\x01 \x01(\t\x12\x1f\n\x04scan\x18\x02 \x01(\x0b\x32\x11.neurorad.v1.Scan\x12\x0c\n\x04\x64\x61ta\x18\x0f \x01(\x0c\"g\n\x0fSegmentResponse\x12\x1f\n\x04mask\x18\x01 \x01(\x0b\x32\x11.neurorad.v1.Mask\x12%\n\x07regions\x18\x02 \x01(\x0b\x32\x14.neurorad.v1.Regions\x12\x0c\n\x04\x64\x61ta\x18\x0f \x01(\x0c\x32_\n\x13SegmentationService\x12H\n\x07Segment\x12\x1b.neurorad.v1.SegmentRequest\x1a\x1c.neurorad.v1.SegmentResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'neurorad.rpc.v1.segmentation_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_SEGMENTREQUEST']._serialized_start=72
-  _globals['_SEGMENTREQUEST']._serialized_end=157
-  _globals['_SEGMENTRESPONSE']._serialized_start=159
-  _globals['_SEGMENTRESPONSE']._serialized_end=223
-  _globals['_SEGMENTATIONSERVICE']._serialized_start=225
-  _globals['_SEGMENTATIONSERVICE']._serialized_end=320
+  _globals['_SEGMENTREQUEST']._serialized_start=100
+  _globals['_SEGMENTREQUEST']._serialized_end=185
+  _globals['_SEGMENTRESPONSE']._serialized_start=187
+  _globals['_SEGMENTRESPONSE']._serialized_end=290
+  _globals['_SEGMENTATIONSERVICE']._serialized_start=292
+  _globals['_SEGMENTATIONSERVICE']._serialized_end=387
 # @@protoc_insertion_point(module_scope)

@@ -5,6 +5,7 @@ isort:skip_file
 
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from neurorad.rpc.v1 import networks_pb2 as _networks_pb2
 from neurorad.rpc.v1 import types_pb2 as _types_pb2
 import builtins as _builtins
 import sys
@@ -29,7 +30,9 @@ class SegmentRequest(_message.Message):
     data: _builtins.bytes
     """The arrays of `scan`; see types.proto."""
     @_builtins.property
-    def scan(self) -> _types_pb2.Scan: ...
+    def scan(self) -> _types_pb2.Scan:
+        """Absent for a network model."""
+
     def __init__(
         self,
         *,
@@ -50,22 +53,28 @@ class SegmentResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     MASK_FIELD_NUMBER: _builtins.int
+    REGIONS_FIELD_NUMBER: _builtins.int
     DATA_FIELD_NUMBER: _builtins.int
     data: _builtins.bytes
-    """The array of `mask`; see types.proto."""
+    """The array of `mask` or `regions`; see types.proto."""
     @_builtins.property
     def mask(self) -> _types_pb2.Mask:
         """On the grid of the scan's image."""
+
+    @_builtins.property
+    def regions(self) -> _networks_pb2.Regions:
+        """For a network model, in place of `mask`."""
 
     def __init__(
         self,
         *,
         mask: _types_pb2.Mask | None = ...,
+        regions: _networks_pb2.Regions | None = ...,
         data: _builtins.bytes = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["mask", b"mask"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["mask", b"mask", "regions", b"regions"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "mask", b"mask"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "mask", b"mask", "regions", b"regions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

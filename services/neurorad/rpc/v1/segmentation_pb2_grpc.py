@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class SegmentationServiceStub:
-    """Finds the lesions in a scan.
+    """Finds the lesions in a scan, or gives a network model's regions.
     """
 
     def __init__(self, channel):
@@ -43,7 +43,7 @@ class SegmentationServiceStub:
 
 
 class SegmentationServiceServicer:
-    """Finds the lesions in a scan.
+    """Finds the lesions in a scan, or gives a network model's regions.
     """
 
     def Segment(self, request_iterator, context):
@@ -69,7 +69,7 @@ def add_SegmentationServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class SegmentationService:
-    """Finds the lesions in a scan.
+    """Finds the lesions in a scan, or gives a network model's regions.
     """
 
     @staticmethod

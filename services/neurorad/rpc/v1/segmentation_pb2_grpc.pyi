@@ -27,7 +27,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class SegmentationServiceStub:
-    """Finds the lesions in a scan."""
+    """Finds the lesions in a scan, or gives a network model's regions."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -37,13 +37,13 @@ class SegmentationServiceStub:
 
 @_typing.type_check_only
 class SegmentationServiceAsyncStub(SegmentationServiceStub):
-    """Finds the lesions in a scan."""
+    """Finds the lesions in a scan, or gives a network model's regions."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Segment: _aio.StreamStreamMultiCallable[_segmentation_pb2.SegmentRequest, _segmentation_pb2.SegmentResponse]  # type: ignore[assignment]
 
 class SegmentationServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Finds the lesions in a scan."""
+    """Finds the lesions in a scan, or gives a network model's regions."""
 
     @_abc_1.abstractmethod
     def Segment(

@@ -51,6 +51,14 @@ class _ImageRoleEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ImageRole.V
     IMAGE_ROLE_UNSPECIFIED: _ImageRole.ValueType  # 0
     IMAGE_ROLE_FLAIR: _ImageRole.ValueType  # 1
     IMAGE_ROLE_MASK: _ImageRole.ValueType  # 2
+    IMAGE_ROLE_T1: _ImageRole.ValueType  # 3
+    IMAGE_ROLE_BOLD: _ImageRole.ValueType  # 4
+    IMAGE_ROLE_BOLD_JSON: _ImageRole.ValueType  # 5
+    """The BOLD run's BIDS sidecar."""
+    IMAGE_ROLE_CONFOUNDS: _ImageRole.ValueType  # 6
+    """fMRIPrep's table for a BOLD run in MNI space."""
+    IMAGE_ROLE_ALFF: _ImageRole.ValueType  # 7
+    IMAGE_ROLE_REHO: _ImageRole.ValueType  # 8
 
 class ImageRole(_ImageRole, metaclass=_ImageRoleEnumTypeWrapper):
     """Which image of a study a file belongs to."""
@@ -58,6 +66,14 @@ class ImageRole(_ImageRole, metaclass=_ImageRoleEnumTypeWrapper):
 IMAGE_ROLE_UNSPECIFIED: ImageRole.ValueType  # 0
 IMAGE_ROLE_FLAIR: ImageRole.ValueType  # 1
 IMAGE_ROLE_MASK: ImageRole.ValueType  # 2
+IMAGE_ROLE_T1: ImageRole.ValueType  # 3
+IMAGE_ROLE_BOLD: ImageRole.ValueType  # 4
+IMAGE_ROLE_BOLD_JSON: ImageRole.ValueType  # 5
+"""The BOLD run's BIDS sidecar."""
+IMAGE_ROLE_CONFOUNDS: ImageRole.ValueType  # 6
+"""fMRIPrep's table for a BOLD run in MNI space."""
+IMAGE_ROLE_ALFF: ImageRole.ValueType  # 7
+IMAGE_ROLE_REHO: ImageRole.ValueType  # 8
 Global___ImageRole: _TypeAlias = ImageRole  # noqa: Y015
 
 @_typing.final
