@@ -2,7 +2,7 @@
 #   docker build -f deploy/Dockerfile --target cpu -t neurorad:0.1.0 .
 #   docker build -f deploy/Dockerfile --target gpu -t neurorad:0.1.0-gpu .
 
-# Any glibc image for x86-64 with libstdc++, whose python3 is 3.11 and has venv.
+# Any Debian image for x86-64 with libstdc++, whose python3 is 3.11 and has venv.
 ARG BASE=docker.io/library/python:3.11-slim-bookworm
 
 FROM ${BASE} AS tools
@@ -26,7 +26,13 @@ FROM tools AS package
 COPY . /source
 RUN pip install --quiet --no-deps --prefix /package /source
 
+# The AAL atlas, whose authors put it under the GPL. It is data that the segmentation service reads.
+FROM ${BASE} AS atlas
+RUN apt-get update -qq && apt-get install -qq --yes --no-install-recommends mricron-data
+
 FROM ${BASE} AS cpu
+COPY --from=atlas /usr/share/mricron/templates/aal.nii.gz /usr/share/mricron/templates/aal.nii.txt \
+     /usr/share/mricron/templates/
 COPY --from=dependencies /opt/neurorad /opt/neurorad
 # numba keys its cache on the processor; code for the generic one is found, and runs, on every node.
 ENV PATH=/opt/neurorad/bin:$PATH HOME=/tmp PYTHONDONTWRITEBYTECODE=1 \

@@ -2,8 +2,10 @@
 
 from importlib import import_module
 
+from neurorad.segmentation.aal import aal_files
 from neurorad.settings import STAGES, Settings
 
 if __name__ == "__main__":
+    aal_files()
     for stage in STAGES:
         import_module(f"neurorad.{stage}.service").Service(Settings(device="cpu")).warm_up()

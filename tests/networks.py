@@ -1,7 +1,10 @@
 """Maps and bundles for the tests of the network pipeline."""
 
+from contextlib import suppress
+
 import nibabel as nib
 import numpy as np
+import psutil
 import pytest
 
 from neurorad.core.bundle import Bundle, ModelStore
@@ -26,6 +29,27 @@ def aal():
 def reho_file(data, aal):
     """One person's ReHo map from C-PAC."""
     return data / "abide-reho/reho/NYU_0050954_reho.nii.gz"
+
+
+@pytest.fixture(scope="session")
+def raw(data, aal):
+    """One person's scans as they left the scanner. The run's sidecar lies beside it."""
+    return raw_files(data)
+
+
+def raw_files(data):
+    folder = data / "raw-fmri"
+    return {"t1": folder / "sub-02_T1w.nii.gz", "bold": folder / "sub-02_task-oneback_bold.nii.gz"}
+
+
+def raw_processes(data_dir):
+    """Return the raw runs of the services that use this data folder."""
+    found = []
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            ours = process.environ().get("TMPDIR", "").startswith(str(data_dir))
+            found += [process] * (ours and "neurorad.preprocessing.apart" in process.cmdline())
+    return found
 
 
 def risk_bundle(folder, map_origins=None, **changes):

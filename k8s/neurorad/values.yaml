@@ -52,6 +52,8 @@ defaults:
     device: cpu
     retry_s: 60
     drain_s: 60
+    raw_workers: 1 # runs on T1 or BOLD at once; each wants a core and 2 GB of preprocessing's
+    max_raw_requests: 4 # with those that wait; each wants max_raw_bytes (4Gi) of scratch
   env: []
   envFrom: []
   resources:
@@ -80,7 +82,12 @@ services:
     minReadySeconds: 0
     resources:
       requests: {memory: 384Mi}
-  preprocessing: {}
+    scratchSize: 28Gi # as preprocessing, and a job's files from S3
+  preprocessing:
+    resources:
+      requests: {memory: 2Gi}
+      limits: {cpu: 2, memory: 12Gi} # with one core, a raw run would use up the quick requests' quota
+    scratchSize: 24Gi
   segmentation:
     resources:
       requests: {cpu: 500m, memory: 512Mi}

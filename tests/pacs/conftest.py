@@ -79,6 +79,7 @@ def site(ports, stages, archive, fhir, tmp_path_factory):
         {"name": "web", "senders": ["settings:1"], "send_to": ["orthanc-web"]},
         {"name": "risk", "senders": ["RISK", "settings:1"], "model": "glioma-grade", "eligible": enrolled},
         {"name": "open", "senders": ["settings:1"]},
+        {"name": "networks", "senders": ["NETWORKS"], "model": "brain-networks", "send_to": ["orthanc"]},
         {"name": "lab", "senders": ["LAB"], **lab},
         {"name": "lab-orthanc", "senders": ["LABORTHANC"], "send_to": ["orthanc"], **lab},
     ]

@@ -14,7 +14,14 @@ from tests.dicom_series import save
 from tests.pacs.servers import encoded, program
 from tests.stack import AUTHORIZED, TOKEN, served, wait_for
 
-QUICK = {"quiet_s": 1, "gap_wait_s": 4, "value_wait_s": 4, "max_backoff_s": 1, "lease_s": 10}
+QUICK = {
+    "quiet_s": 1,
+    "gap_wait_s": 4,
+    "series_wait_s": 8,
+    "value_wait_s": 4,
+    "max_backoff_s": 1,
+    "lease_s": 10,
+}
 
 
 class Site:

@@ -130,6 +130,17 @@ def test_an_upload_waits_for_a_value_that_is_then_entered(page, flair, tmp_path)
     expect(page.locator("#jobs li")).to_have_count(0)
 
 
+def test_an_uploaded_map_shows_its_pictures(page, reho_file):
+    page.get_by_role("button", name="Upload").click()
+    page.get_by_label("Model").select_option("brain-networks")
+    page.get_by_label("ReHo map").set_input_files(reho_file)
+    page.get_by_role("button", name="Analyse").click()
+    expect(page.locator("#headline")).to_have_text("98 regional features")
+    for title in ("Maps", "Regions", "Regional coverage"):
+        expect(page.get_by_alt_text(title, exact=True)).to_have_js_property("naturalWidth", 1100)
+    expect(page.get_by_role("button", name="Replace mask")).to_have_count(0)
+
+
 def test_markup_in_a_name_stays_text(page, site, small):
     slices = study(small, PatientName=MARKUP, PatientID='"><i>id</i>', AccessionNumber="<u>a</u>")[:1]
     assert site.send(slices) == 0

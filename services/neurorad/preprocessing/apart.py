@@ -20,6 +20,7 @@ from neurorad.core.errors import InternalError, NeuroradError
 from neurorad.core.manifest import BoldSettings
 from neurorad.core.maps import Maps, NetworkStudy
 from neurorad.core.progress import listening
+from neurorad.rpc.process import THREAD_VARIABLES
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ async def read_maps_apart(
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.DEVNULL,  # what a library prints may name a patient
-            env={**os.environ, "TMPDIR": scratch},
+            env={**os.environ, **dict.fromkeys(THREAD_VARIABLES, "1"), "TMPDIR": scratch},
             process_group=0,
         )
         answers = cast(asyncio.StreamReader, child.stdout)

@@ -28,7 +28,7 @@ _WIDTH_IN, _DPI = 10.0, 110
 _CUTS = (("z", -9), ("z", 9), ("z", 27), ("z", 45), ("y", -54), ("x", -6))  # in mm; they meet every network
 _SPANS_MM = {"x": (82, -82), "y": (-116, 82), "z": (-78, 92)}  # the patient's right is on the left
 _ACROSS = {"z": "xy", "y": "xz", "x": "yz"}
-_BRAIN, _WHITE_MATTER = "#ff6030", "#39c5ff"
+_BRAIN, _WHITE_MATTER = "#ff6030", "#0a6cff"
 _MOST_REGIONS = 20
 _drawing = Lock()  # matplotlib is not safe in threads
 
@@ -81,7 +81,7 @@ def _panels(result: NetworkResult) -> Iterator[Panel]:
         caption = f"Brighter is higher, and black is not covered. The line is the template's brain. {sides}"
         yield Panel("maps", "Maps", caption, _overlays(measures, "viridis", {"brain": _BRAIN}))
     yield Panel("regions", "Regions", f"On the template. {sides}", _regions(result.regions))
-    caption = "The share of each region that the maps hold."
+    caption = "The share of each region that the maps hold. An atlas may reach past the brain's edge."
     if len(result.regions.names) > _MOST_REGIONS:
         caption += f" The {_MOST_REGIONS} with the least are shown."
     yield Panel("coverage", "Regional coverage", caption, _coverage(result.coverage))
@@ -93,11 +93,11 @@ def _overlays(images: Mapping[str, Volume], colours: str, lines: Mapping[mni.Lay
         held = image.voxels[mni.brain_mask() & np.isfinite(image.voxels)]
         low, high = np.percentile(held, (1, 99)) if held.size else (0, 1)
         for index, (axes, plane) in enumerate(zip(row, _planes(image), strict=True)):
-            _show(axes, plane, cmap=colours, vmin=low, vmax=high, interpolation="bilinear")
+            _show(axes, plane, cmap=colours, vmin=low, vmax=1.1 * high, interpolation="bilinear")
             for layer, colour in lines.items():
                 values, extent = _template(layer)[index]
                 axes.contour(values, [0.5], colors=colour, linewidths=0.5, origin="lower", extent=extent)
-        row[0].text(0.02, 0.99, name, color="white", size=9, va="top", transform=row[0].transAxes)
+        row[0].text(0.04, 1.0, name, color="white", size=9, va="bottom", transform=row[0].transAxes)
     return _picture(figure)
 
 
@@ -164,7 +164,7 @@ def _coverage(coverage: Coverage) -> Image.Image:
 
 
 def _brain_figure(rows: int, key_in: float = 0) -> tuple[Figure, Sequence[Sequence[Axes]]]:
-    height_in = 2.0 * rows + key_in
+    height_in = 2.15 * rows + key_in
     figure = Figure((_WIDTH_IN, height_in), _DPI, facecolor="black")
     widths = [abs(np.subtract(*_SPANS_MM[_ACROSS[axis][0]])) for axis, _ in _CUTS]
     edges = {"left": 0, "right": 1, "top": 1, "bottom": key_in / height_in, "wspace": 0, "hspace": 0}

@@ -26,13 +26,14 @@ from neurorad.rpc.network import Ports
 Announce = Callable[[Ports, bool], None]
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _TRIM_EVERY_S = 10
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _SCRATCH = "neurorad-scratch-"
 
 
 def limit_threads(count: int) -> None:
     """Size the numerical libraries' pools, which follow the host's cores and not a container's quota."""
     threadpool_limits(count)  # those already loaded
-    for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+    for variable in THREAD_VARIABLES:
         os.environ[variable] = str(count)
 
 
