@@ -69,9 +69,7 @@ def run(tmp_path, monkeypatch, capsys):
         f"{'yn'[i % 3 > 0]};{motion[i]}"
         for i in range(60)
     ]
-    (tmp_path / "cohort.csv").write_bytes(
-        "\r\n".join(["Study", *lines, ";;;;µg;;mm"]).encode("cp1252")
-    )
+    (tmp_path / "cohort.csv").write_bytes("\r\n".join(["Study", *lines, ";;;;µg;;mm"]).encode("cp1252"))
     features = [
         f"P{i},ok,{motion[i] + rng.normal() / 3},{sick[i] + rng.normal() / 3}" for i in range(59, 0, -1)
     ]

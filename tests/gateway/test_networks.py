@@ -13,7 +13,7 @@ from neurorad.core.errors import BusyError, DeadlineError, InputError, InternalE
 from neurorad.core.maps import NetworkStudy
 from neurorad.core.progress import listening
 from neurorad.formats.scans import read_bold
-from neurorad.gateway.schema import Prediction, prediction_json
+from neurorad.gateway.schema import NetworkPrediction, prediction_json
 from neurorad.rpc.files import parts_of, spooling
 from neurorad.rpc.uploads import batches, store
 from tests.networks import raw_processes
@@ -54,7 +54,9 @@ def test_raw_scans_give_294_features_and_report_their_steps(stack, raw):
     assert "Correcting motion" in steps
 
     # The same result as REST writes and reads it.
-    again = Prediction.model_validate_json(json.dumps(prediction_json(result), allow_nan=False)).to_result()
+    again = NetworkPrediction.model_validate_json(
+        json.dumps(prediction_json(result), allow_nan=False)
+    ).to_result()
     assert_same(again, result)
     np.testing.assert_array_equal(again.maps.motion.parameters, result.maps.motion.parameters)
 

@@ -142,7 +142,9 @@ def test_bad_input_gets_the_sentence_it_gets_in_process_and_the_services_go_on(
 
 def test_a_model_is_only_ever_a_name(client, model, drawn):
     for name in ("no-such-model", str(model.bundle.folder), "../models/glioma-grade", model.bundle.digest):
-        with pytest.raises(UnknownModelError, match="choose one of brain-networks, flair-lesions, glioma-grade"):
+        with pytest.raises(
+            UnknownModelError, match="choose one of brain-networks, flair-lesions, glioma-grade"
+        ):
             client.predict(**drawn, model=name)
 
 

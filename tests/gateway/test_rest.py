@@ -46,7 +46,7 @@ def test_the_answer_holds_the_mask_and_what_openapi_says(http, flair_file):
     assert {"/v1/predict", "/v1/models"} <= set(description["paths"])
     assert all(path.startswith(("/v1/", "/dicomweb/")) for path in description["paths"])
     schemas = description["components"]["schemas"]
-    assert list(answer) == list(schemas["Prediction"]["properties"])
+    assert answer.keys() == schemas["Prediction"]["properties"].keys()
     assert list(answer["lesion"]) == list(schemas["Lesion"]["properties"])
 
 
@@ -59,7 +59,7 @@ def test_the_answer_holds_the_mask_and_what_openapi_says(http, flair_file):
         ({"clinical": '{"age": 54, "age": 45}'}, "given twice"),
         ({"clinical": '{"age": [54]}', "model": "glioma-grade"}, "not a number"),
         ({"model": ["a", "b"]}, "twice"),
-        ({"maks": "x"}, "not one of flair, mask, model, clinical"),
+        ({"maks": "x"}, "not one of flair, mask, t1, bold, bold_json, confounds, alff, reho, model"),
     ],
 )
 def test_a_bad_field_is_named(http, fields, cause):

@@ -89,7 +89,7 @@ def test_a_sites_own_atlas_travels_in_its_bundle(cubes, reho_file, tmp_path):
 
 def test_a_region_list_or_atlas_that_cannot_work_leaves_no_folder(aal, cubes, tmp_path):
     for options, sentence in (
-        ({"region": ["Insula_left"]}, "the nearest is Insula_L"),
+        ({"region": ["Insula_left"]}, "the nearest are .*Insula_L"),
         ({"region": ["Insula_L"] * 2}, "listed twice"),
         (cubes | {"region": ["Absent"]}, "no voxel"),
         (cubes | {"image": tmp_path / "native.nii"}, "outside the brain"),

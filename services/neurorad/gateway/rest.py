@@ -20,7 +20,14 @@ from neurorad.gateway.jobs.routes import add_job_routes
 from neurorad.gateway.jobs.runtime import Jobs
 from neurorad.gateway.pacs.stow import add_stow_route
 from neurorad.gateway.review.page import page
-from neurorad.gateway.schema import PROBLEM_JSON, ModelList, Prediction, Problem, prediction_json
+from neurorad.gateway.schema import (
+    PROBLEM_JSON,
+    ModelList,
+    NetworkPrediction,
+    Prediction,
+    Problem,
+    prediction_json,
+)
 
 _FILES: dict[str, Any] = {"type": "array", "items": {"type": "string", "format": "binary"}}
 _FORM = {
@@ -78,7 +85,7 @@ def rest_app(gateway: Gateway, jobs: Jobs) -> FastAPI:
     @app.post(
         "/v1/predict",
         operation_id="predict",
-        response_model=Prediction,
+        response_model=Prediction | NetworkPrediction,
         openapi_extra={
             "requestBody": {"required": True, "content": {"multipart/form-data": {"schema": _FORM}}}
         },

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import httpx
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, RootModel, ValidationError
 
 from neurorad.core.errors import UnavailableError
 from neurorad.core.model_info import ModelInfo
 from neurorad.core.result import AnyResult
-from neurorad.gateway.schema import ModelList, Prediction, Problem
+from neurorad.gateway.schema import ModelList, NetworkPrediction, Prediction, Problem
 from neurorad.rpc import status
 from neurorad.rpc.files import Part
 from neurorad.rpc.network import is_loopback
@@ -43,8 +43,13 @@ class RestCalls:
         headers = {"Content-Type": f"multipart/form-data; boundary={boundary}"}
         body = _multipart([*fields, *parts], boundary)
         return self._ask(
-            Prediction, "POST", "v1/predict", content=body, headers=headers, timeout=timeout_s
-        ).to_result()
+            RootModel[Prediction | NetworkPrediction],
+            "POST",
+            "v1/predict",
+            content=body,
+            headers=headers,
+            timeout=timeout_s,
+        ).root.to_result()
 
     def models(self) -> list[ModelInfo]:
         return self._ask(ModelList, "GET", "v1/models").models

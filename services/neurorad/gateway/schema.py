@@ -64,13 +64,9 @@ class RiskAnswer(BaseModel):
     positive: bool
 
 
-class Prediction(BaseModel):
-    """One study's features and risk, with its lesion mask or its maps."""
-
+class _Answer(BaseModel):
     status: Status
     model: ModelId
-    lesion: Lesion | None = Field(description="Null from a network model.")
-    networks: Networks | None = Field(None, description="Only from a network model.")
     features: dict[str, float | None] = Field(description="Null where a feature is undefined.")
     risk: RiskAnswer | None = Field(
         description="Null unless the status is ok and the model has a classifier."
@@ -79,16 +75,9 @@ class Prediction(BaseModel):
     notes: list[str] = Field(description="Those of `messages` that only say how the input was read.")
     timings_ms: dict[str, float]
     notice: str
-    mask_nifti_gz_base64: str = Field(
-        "", description="From a lesion model: the mask as a gzipped NIfTI file on the input's own grid."
-    )
-    images_nifti_gz_base64: dict[str, str] = Field(
-        {}, description="From a network model: each map, `regions` and any `mean_bold`, on the 3 mm MNI grid."
-    )
-    motion_by_volume: MotionByVolume | None = None
 
-    def to_result(self) -> AnyResult:
-        shared: dict[str, Any] = {
+    def _shared(self) -> dict[str, Any]:
+        return {
             "status": self.status,
             "model": self.model,
             "features": self.features,
@@ -97,10 +86,31 @@ class Prediction(BaseModel):
             "timings_ms": self.timings_ms,
             "notes": tuple(self.notes),
         }
-        if lesion := self.lesion:
-            mask = unpack_mask(b64decode(self.mask_nifti_gz_base64), lesion.origin)
-            return Result(mask=mask, volume_ml=lesion.volume_ml, count=lesion.count, **shared)
-        found, moved = Networks.model_validate(self.networks), self.motion_by_volume
+
+
+class Prediction(_Answer):
+    """One FLAIR's mask, measurements and risk."""
+
+    lesion: Lesion
+    mask_nifti_gz_base64: str = Field(description="The mask as a gzipped NIfTI file on the input's own grid.")
+
+    def to_result(self) -> Result:
+        mask = unpack_mask(b64decode(self.mask_nifti_gz_base64), self.lesion.origin)
+        return Result(mask=mask, volume_ml=self.lesion.volume_ml, count=self.lesion.count, **self._shared())
+
+
+class NetworkPrediction(_Answer):
+    """One study's maps, regional features and risk."""
+
+    lesion: None
+    networks: Networks
+    images_nifti_gz_base64: dict[str, str] = Field(
+        description="Each map, `regions` and any `mean_bold`, as gzipped NIfTI files on the 3 mm MNI grid."
+    )
+    motion_by_volume: MotionByVolume | None
+
+    def to_result(self) -> NetworkResult:
+        found, moved = self.networks, self.motion_by_volume
         return network_result(
             {name: b64decode(text) for name, text in self.images_nifti_gz_base64.items()},
             found.maps,
@@ -108,12 +118,12 @@ class Prediction(BaseModel):
             Motion(**{name: np.array(values) for name, values in moved}) if moved else None,
             found.concerns,
             coverage=found.coverage,
-            **shared,
+            **self._shared(),
         )
 
 
 def prediction_json(result: AnyResult) -> dict[str, Any]:
-    """Return the answer that `Prediction` describes."""
+    """Return the answer that `Prediction` or `NetworkPrediction` describes."""
     if isinstance(result, Result):
         return {**result.to_dict(), "mask_nifti_gz_base64": b64encode(pack(result.mask)).decode()}
     images, motion = result.images.items(), result.maps.motion

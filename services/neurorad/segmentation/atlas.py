@@ -101,8 +101,8 @@ def _select(atlas: Volume, names: Names, wanted: Sequence[str]) -> Regions:
     renumbered = np.zeros(len(present), np.uint16)
     for number, region in enumerate(wanted, 1):
         if (name := _plain(region)) not in names:
-            near = get_close_matches(name, names, 1, cutoff=0)[0]
-            raise InputError(f"The atlas has no region named {region[:64]!r}; the nearest is {near}.")
+            near = ", ".join(get_close_matches(name, names, 3, cutoff=0))
+            raise InputError(f"The atlas has no region named {region[:64]!r}; the nearest are {near}.")
         own = np.isin(present, names[name])
         if not own.any():
             raise InputError(f"The atlas's region {name} has no voxel on the 3 mm grid; leave it out.")
