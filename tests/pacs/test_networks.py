@@ -35,7 +35,8 @@ def bold_series(run, part, volumes, **tags):
     for time in part:
         for one in slices:
             frames.append(frame := Dataset())
-            frame.PlanePositionSequence = [Dataset({0x00200032: one["ImagePositionPatient"]})]
+            frame.PlanePositionSequence = [Dataset()]
+            frame.PlanePositionSequence[0].ImagePositionPatient = one.ImagePositionPatient
             frame.FrameContentSequence = [Dataset()]
             frame.FrameContentSequence[0].TemporalPositionIndex = time + 1
     whole.PerFrameFunctionalGroupsSequence = frames
