@@ -29,7 +29,7 @@ def classify(bundle: Bundle, features: Features, clinical: Mapping[str, float]) 
         raise InputError(f"Model {bundle.name} has no classifier.")
     patient = input_row(settings.inputs, features, clinical)
     rows = walks(np.array(settings.training_mean, np.float32), patient)
-    logits, outlier_scores = _session(bundle).run(None, {"inputs": rows})
+    walked, outlier_scores = _session(bundle).run(None, {"inputs": rows})
     if not outlier_scores[1] <= settings.outlier_limit:
         return Withheld(
             (
@@ -38,15 +38,21 @@ def classify(bundle: Bundle, features: Features, clinical: Mapping[str, float]) 
             )
         )
     shares = zip(
-        settings.inputs, contributions(logits.astype(np.float64), len(patient)).tolist(), strict=True
+        settings.inputs, contributions(walked.astype(np.float64), len(patient)).tolist(), strict=True
     )
     return Risk(
         outcome=settings.outcome,
-        probability=float(np.exp(-np.logaddexp(0, -float(logits[1])))),
+        probability=float(np.exp(-np.logaddexp(0, -float(walked[1])))),
         threshold=settings.threshold,
-        baseline=float(logits[0]),
+        baseline=float(walked[0]),
         contributions=dict(sorted(shares, key=lambda share: -abs(share[1]))),
     )
+
+
+def logits(bundle: Bundle, rows: NDArray[np.float32]) -> NDArray[np.float64]:
+    """Return the classifier's logit for each row of (..., input), with no check."""
+    flat, _ = _session(bundle).run(None, {"inputs": rows.reshape(-1, rows.shape[-1])})
+    return np.asarray(flat, np.float64).reshape(rows.shape[:-1])
 
 
 def input_row(

@@ -11,6 +11,7 @@ from neurorad.cli.atlas import atlas_commands
 from neurorad.cli.cohort import cohort
 from neurorad.cli.demo import demo
 from neurorad.cli.doctor import doctor
+from neurorad.cli.evaluate import evaluate
 from neurorad.cli.features import features
 from neurorad.cli.masks import masks
 from neurorad.cli.predict import predict
@@ -26,7 +27,7 @@ def main() -> None:
         no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
     )
     app.callback()(_options)
-    for command in (demo, predict, features, cohort, masks, stats, train, serve, doctor, audit):
+    for command in (demo, predict, features, cohort, masks, stats, train, evaluate, serve, doctor, audit):
         app.command()(command)
     app.add_typer(atlas_commands())
     app.add_typer(token_commands())

@@ -1,11 +1,18 @@
 """`neurorad train`."""
 
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from neurorad.core.errors import UnavailableError
+
+if TYPE_CHECKING:
+    from neurorad.core.manifest import Figure
+    from neurorad.training.patients import Patient
 
 
 def train(
@@ -22,29 +29,37 @@ def train(
     ] = False,
 ) -> None:
     """Train a model bundle from a recipe and a cohort."""
-    import logging
-
-    from neurorad.cli.output import make_folder, print_fields
     from neurorad.training.recipe import load_recipe
 
     settings = load_recipe(recipe).with_columns(outcome, clinical)
-    try:
+    with needing_the_train_extra():
         from neurorad.training import run
+
+    bundle, patients = run.train(settings, cohort, out, seed, skip_test)
+    print_findings(bundle.manifest.performance, patients)
+    print(f"The bundle is {bundle.folder} and its report is {out / 'report.html'}.")
+
+
+@contextmanager
+def needing_the_train_extra() -> Iterator[None]:
+    """Surround the import of what does the work, whose progress then goes to standard error."""
+    import logging
+
+    try:
+        yield
     except ModuleNotFoundError as error:
         raise UnavailableError(
-            f'Training needs {error.name}; install the train extra: pip install ".[train]"'
+            f'This needs {error.name}; install the train extra: pip install ".[train]"'
         ) from None
-
-    make_folder(out)
     log = logging.getLogger("neurorad.training")
     log.setLevel(logging.INFO)
     log.addHandler(logging.StreamHandler())
-    bundle, patients = run.train(settings, cohort, out, seed, skip_test)
-    print_fields(
-        (f"{figure.metric}; {figure.patients}", f"{figure.value:.3f}")
-        for figure in bundle.manifest.performance
-    )
-    print_fields(
-        (f"Left out {patient.case.id}", patient.left_out) for patient in patients if patient.left_out
-    )
-    print(f"The bundle is {bundle.folder} and its report is {out / 'report.html'}.")
+
+
+def print_findings(figures: "Sequence[Figure]", patients: "Sequence[Patient]") -> None:
+    from neurorad.cli.output import print_fields
+    from neurorad.evaluation.sections import with_interval
+
+    print_fields((f"{figure.metric}; {figure.patients}", with_interval(figure)) for figure in figures)
+    for reason, count in Counter(patient.exit for patient in patients if patient.exit).items():
+        print(f"Left out {count} of {len(patients)}. {reason}; predictions.csv says who.")

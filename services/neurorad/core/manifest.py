@@ -108,6 +108,7 @@ class ClinicalVariable(Record):
 
 class ClassifierSettings(Record):
     outcome: str
+    outcome_column: str = Field("", exclude_if=lambda column: not column)  # in the training cohort
     inputs: tuple[str, ...]  # the ONNX input's columns: features, then clinical variables
     clinical: tuple[ClinicalVariable, ...]
     training_mean: tuple[float, ...]  # of each input; contributions are measured from here

@@ -46,6 +46,7 @@ class Listing:
     name: str
     caption: str
     rows: Sequence[Mapping[str, object]]
+    shown: int | None = None  # the page stops after this many rows; the file has all
 
     @property
     def columns(self) -> list[str]:

@@ -10,6 +10,7 @@ from neurorad.evaluation.discrimination import auc
 
 Rows = NDArray[np.float32]  # (patient, input)
 PERMUTATIONS, BACKGROUND = 10, 50  # the lesion paper's, section 2.8
+EXPLAINED = 60  # patients in a beeswarm; more dots would not change it
 
 
 def permutation_importance(

@@ -46,16 +46,19 @@ def counted(outcome: Outcome) -> str:
     return f"{len(outcome)} patients ({outcome.sum()} positive, {(~outcome).sum()} negative)"
 
 
-def comparison(name: str, who: str, outcome: Outcome, models: Sequence[Scored]) -> list[Block]:
+def comparison(
+    name: str, who: str, outcome: Outcome, models: Sequence[Scored], brief: bool = False
+) -> list[Block]:
     """Return the performance, curves and pairwise tests of models on the same patients.
 
-    `name` starts the files' names, and `who` names the patients in captions, as "the test set".
+    `name` starts the files' names, and `who` names the patients in captions, as "the test set". `brief`
+    leaves out the tables of net benefit and of tests.
     """
     if not enough(outcome):
         return [Caution(f"No figure is given for {who}: {counted(outcome)} are too few.")]
     where = f"{who}, {counted(outcome)}"
     repeated = any(np.atleast_2d(model.risk).shape[0] > 1 for model in models)
-    return [
+    blocks: list[Block] = [
         Listing(
             f"{name}-performance",
             f"Discrimination and calibration in {where}. Ideally the intercept is 0 and the slope 1."
@@ -87,6 +90,19 @@ def comparison(name: str, who: str, outcome: Outcome, models: Sequence[Scored]) 
             "adjusted for the number of comparisons." + " They use the first repeat." * repeated,
             _pairwise(outcome, models),
         ),
+    ]
+    return blocks[:3] if brief else blocks
+
+
+def served_figures(label: str, who: str, outcome: Outcome, model: Scored) -> list[Figure]:
+    """Return a bundle's AUC, sensitivity and specificity for its manifest; none for too few patients."""
+    if not enough(outcome) or model.threshold is None:
+        return []
+    hits = decisions(outcome, model.risk >= model.threshold)
+    return [
+        auc_figure(f"AUC, {label}", who, outcome, model.risk),
+        share_figure(f"Sensitivity, {label}", f"positive {who}", hits["Sensitivity"]),
+        share_figure(f"Specificity, {label}", f"negative {who}", hits["Specificity"]),
     ]
 
 

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markdown_it import MarkdownIt
 
 from neurorad.core.manifest import Manifest
 from neurorad.core.result import NOTICE
@@ -12,7 +11,9 @@ from neurorad.training.patients import Patient
 from neurorad.training.recipe import Recipe
 
 
-def model_card(manifest: Manifest, recipe: Recipe, patients: Sequence[Patient], seed: int) -> str:
+def model_card(
+    manifest: Manifest, recipe: Recipe, patients: Sequence[Patient], seed: int, scorings: int, model: object
+) -> str:
     """Return the card as Markdown. It counts patients and names none."""
     counts = Counter(
         (patient.case.site or "-", "left out" if patient.left_out else patient.part) for patient in patients
@@ -26,15 +27,11 @@ def model_card(manifest: Manifest, recipe: Recipe, patients: Sequence[Patient], 
             counts=counts,
             sites=sorted({site for site, _ in counts}),
             seed=seed,
+            scorings=scorings,
+            model=model,
             notice=NOTICE,
         )
     )
-
-
-def card_page(name: str, card: str) -> str:
-    """Return the card as a page that loads nothing. Markup in users' text is shown as text."""
-    body = MarkdownIt("js-default").disable(["image", "link", "autolink"]).render(card)
-    return _templates().get_template("card.html.jinja").render(name=name, body=body)
 
 
 def _templates() -> Environment:

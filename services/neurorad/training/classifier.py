@@ -1,91 +1,104 @@
-"""Fitting and cross-validating model D."""
+"""What a study compares: candidates, and the classifiers that fitting one gives."""
 
-from collections.abc import Sequence
-from copy import deepcopy
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from math import ceil, inf
 from typing import Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from sklearn.model_selection import RepeatedStratifiedKFold, train_test_split
-from torch import nn
-from torch.nn.functional import binary_cross_entropy_with_logits
+from torch import Tensor, nn
 
-from neurorad.training.fusion import GatedFusion
-from neurorad.training.recipe import ClassifierRecipe
+from neurorad.training.table import Fold, Table
 
-_INNER_VALIDATION = 0.15  # 12% of all against 68%, as in the main split
+MAX_Z = 5.0  # not in the paper; some texture features are so long-tailed that one would decide the risk
 
 
-@dataclass(frozen=True, eq=False)
-class Table:
-    """Patients' inputs, with NaN for missing values, and their outcomes."""
+class Standardiser(nn.Module):
+    """Fills missing values with the training median and turns inputs into z-scores."""
 
-    inputs: NDArray[np.float32]
-    outcome: NDArray[np.bool_]
-    sizes: Sequence[int]  # of the radiomic, location and clinical groups
+    median: Tensor
+    mean: Tensor
+    spread: Tensor
 
-    def rows(self, chosen: NDArray[np.intp] | NDArray[np.bool_]) -> Self:
-        return type(self)(self.inputs[chosen], self.outcome[chosen], self.sizes)
+    def __init__(self, training: NDArray[np.float32]) -> None:
+        super().__init__()
+        median = np.median(training, axis=0)
+        for column in np.flatnonzero(np.isnan(median)):
+            known = training[~np.isnan(training[:, column]), column]
+            median[column] = np.median(known) if len(known) else 0
+        filled = np.where(np.isnan(training), median, training).astype(np.float64)
+        mean, spread = filled.mean(axis=0), filled.std(axis=0)
+        # An input that never varied in training says nothing, whatever value it later takes.
+        spread[spread <= 1e-6 * np.abs(mean)] = np.inf
+        for name, values in (("median", median), ("mean", mean), ("spread", spread)):
+            self.register_buffer(name, torch.tensor(values, dtype=torch.float32))
 
-
-def fit_classifier(training: Table, validation: Table, recipe: ClassifierRecipe, seed: int) -> GatedFusion:
-    """Return the network at its lowest validation loss. Imputation and scaling see `training` alone."""
-    torch.manual_seed(seed)
-    torch.set_num_threads(1)  # on a network this small, threads only wait for each other
-    network = GatedFusion(training.inputs, training.sizes)
-    scores, held_out = (
-        network.standardise(torch.from_numpy(table.inputs)) for table in (training, validation)
-    )
-    outcome, held_outcome = (torch.from_numpy(table.outcome).float() for table in (training, validation))
-    optimiser = torch.optim.AdamW(
-        network.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True
-    )
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(
-        optimiser, recipe.epochs, recipe.learning_rate / 100
-    )
-
-    best_loss, best_epoch, best_state = inf, 0, network.state_dict()
-    for epoch in range(recipe.epochs):
-        network.train()
-        # Even batches: batch normalisation cannot take a last batch of one.
-        batches = min(ceil(len(outcome) / recipe.batch), len(outcome) // 2)
-        for batch in torch.randperm(len(outcome)).tensor_split(batches):
-            noisy = scores[batch] + recipe.input_noise * torch.randn_like(scores[batch])
-            optimiser.zero_grad()
-            binary_cross_entropy_with_logits(network.logits(noisy), outcome[batch]).backward()  # type: ignore[no-untyped-call]
-            nn.utils.clip_grad_norm_(network.parameters(), 1.0)
-            optimiser.step()
-        schedule.step()
-        with torch.no_grad():
-            loss = binary_cross_entropy_with_logits(network.eval().logits(held_out), held_outcome).item()
-        if loss < best_loss:
-            best_loss, best_epoch, best_state = loss, epoch, deepcopy(network.state_dict())
-        elif epoch - best_epoch >= recipe.patience:
-            break
-    network.load_state_dict(best_state)
-    return network.eval()
+    def forward(self, inputs: Tensor) -> Tensor:
+        return (torch.where(inputs.isnan(), self.median, inputs) - self.mean) / self.spread
 
 
-def out_of_fold(
-    table: Table, recipe: ClassifierRecipe, seed: int
-) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Return probabilities and outlier scores (repeat, patient) from networks that never saw the patient.
+class Classifier(nn.Module):
+    """Raw inputs (patient, input) to logits and outlier scores, as a bundle serves them.
 
-    The folds are nested: early stopping uses patients from inside each training fold.
+    `head` maps z-scores, cut at `max_z`, to logits (patient, 1). Imputation and scaling come from `training`.
     """
-    probability, outlier_score = np.empty((2, recipe.repeats, len(table.outcome)))
-    folds = RepeatedStratifiedKFold(n_splits=recipe.folds, n_repeats=recipe.repeats, random_state=seed)
-    for number, (inside, held) in enumerate(folds.split(table.inputs, table.outcome)):
-        stopping = max(2, round(_INNER_VALIDATION * len(inside)))
-        parts = train_test_split(
-            inside, test_size=stopping, stratify=table.outcome[inside], random_state=seed + number
+
+    def __init__(self, training: Table, head: nn.Module, max_z: float = MAX_Z) -> None:
+        super().__init__()
+        self.inputs, self.max_z = training.names, max_z
+        self.standardise, self.head = Standardiser(training.inputs), head
+        self.curves: dict[str, NDArray[np.float64]] = {}  # by epoch, for a model that has epochs
+        self.eval()
+
+    @classmethod
+    def linear(cls, training: Table, max_z: float = MAX_Z) -> Self:
+        """Return a logistic model, to be given its weights by `set_weights`."""
+        return cls(training, nn.Linear(len(training.names), 1), max_z)
+
+    def set_weights(self, weights: NDArray[np.float64]) -> None:
+        """Give a linear model its intercept, then the weight of each z-score."""
+        self.head.load_state_dict(
+            {"bias": torch.tensor(weights[:1]), "weight": torch.tensor(weights[None, 1:])}
         )
-        network = fit_classifier(table.rows(parts[0]), table.rows(parts[1]), recipe, seed + number)
-        with torch.no_grad():
-            logits, scores = network(torch.from_numpy(table.inputs[held]))
-        probability[number // recipe.folds, held] = logits.sigmoid()
-        outlier_score[number // recipe.folds, held] = scores
-    return probability, outlier_score
+
+    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        scores = self.standardise(inputs)
+        logits = self.head(scores.clamp(-self.max_z, self.max_z)).squeeze(1)
+        # The logarithm keeps one long-tailed input from making an outlier of an ordinary patient.
+        return logits, scores.abs().log1p().square().mean(1).sqrt()
+
+    def z_scores(self, inputs: NDArray[np.float32]) -> Tensor:
+        """Return what the head is shown."""
+        return torch.clamp(self.standardise(torch.from_numpy(inputs)), -self.max_z, self.max_z)
+
+    @torch.inference_mode()
+    def logits(self, inputs: NDArray[np.float32]) -> NDArray[np.float64]:
+        """Return a logit for each row of (..., input), whose columns are `self.inputs`."""
+        flat = self.head(self.z_scores(inputs.reshape(-1, len(self.inputs))))
+        return np.asarray(flat, np.float64).reshape(inputs.shape[:-1])
+
+    @torch.inference_mode()
+    def score(self, table: Table) -> NDArray[np.float64]:
+        """Return the risks and the outlier scores (2, row) of a table that has this model's inputs."""
+        logits, outlier_scores = self(torch.from_numpy(table.columns(self.inputs).inputs))
+        return np.stack([logits.double().sigmoid(), outlier_scores])
+
+
+Fit = Callable[[Table, Sequence[Fold], int], Sequence[Classifier]]
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A way to make a classifier.
+
+    `fit(table, folds, seed)` returns a classifier for each fold. It is given only the columns `inputs`, and
+    may keep fewer. Every step that learns from data belongs in it, and must not look at a fold's `held` rows.
+    """
+
+    name: str  # short: it heads columns and legends
+    description: str
+    inputs: tuple[str, ...]
+    fit: Fit
+    eligible: bool = True  # may become the bundle's model
+    explained: bool = True  # gets SHAP and permutation importance; the chosen model always does

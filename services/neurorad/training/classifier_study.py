@@ -1,178 +1,130 @@
-"""Training a classifier on a cohort's outcomes, and measuring it."""
+"""The lesion paper's study: from a cohort's masks and outcomes to a classifier and its report."""
 
-import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-import numpy as np
-import torch
-from numpy.typing import NDArray
-
-from neurorad.classification.classifier import CLASSIFIER_FILE, classify, input_row
 from neurorad.core.bundle import Bundle
-from neurorad.core.clinical import clinical_values, missing_values
 from neurorad.core.errors import InputError
-from neurorad.core.manifest import ClassifierSettings, Figure
-from neurorad.core.result import Features, Risk, Status
+from neurorad.core.manifest import FeatureSettings
 from neurorad.core.volume import MaskOrigin
-from neurorad.evaluation.discrimination import youden_threshold
-from neurorad.evaluation.figures import auc_figure, share_figure
+from neurorad.evaluation.document import Block, Caution, Section
 from neurorad.features.names import FEATURE_NAMES, LOCATION_NAMES, RADIOMIC_NAMES
-from neurorad.model import Model
-from neurorad.training.classifier import Table, fit_classifier, out_of_fold
-from neurorad.training.export import to_onnx, write_network
-from neurorad.training.patients import Patient, first_left_out
+from neurorad.training.analysis import Analysis, add_classifier, admit, table_of
+from neurorad.training.candidates import lesion_candidates
+from neurorad.training.classifier import MAX_Z
+from neurorad.training.cohort_sections import feature_rows, group_tables
+from neurorad.training.explanations import explanations
+from neurorad.training.fusion import DROPOUT
+from neurorad.training.mask_origins import PREFIX, on_predicted_masks, overlap_figures
+from neurorad.training.measuring import measure_patients, measure_predicted
+from neurorad.training.outputs import Outputs
+from neurorad.training.patients import Exit, Patient, first_left_out
 from neurorad.training.recipe import ClassifierRecipe
 from neurorad.training.split import Part
+from neurorad.training.stack import MAX_GRADIENT_NORM
+from neurorad.training.study import run_study
+from neurorad.training.study_sections import methods, model_sections, site_table, study_flow, summary
 
-_WITHHELD_SHARE = 0.01
-_MIN_TESTED = 3  # of each outcome; fewer give no figure, and so open no mask origin
-_log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True, eq=False)
-class Measured:
-    """A patient who passed the checks that serving applies."""
-
-    patient: Patient
-    features: Features
-    clinical: dict[str, float]
+_SEEN = (
+    "The segmenter saw this patient, or has no segmenter-split.csv beside it to say; its mask may be better "
+    "than a new patient's."
+)
 
 
 def train_classifier(
     patients: Sequence[Patient], bundle: Bundle, recipe: ClassifierRecipe, seed: int
-) -> tuple[Bundle, list[Figure]]:
-    """Add a classifier to `bundle`, and return it with its figures, the headline AUC first.
+) -> tuple[Bundle, Outputs]:
+    """Add a classifier to `bundle`, and return it with its figures, the headline AUC first, and its report.
 
     It learns from drawn masks if the cohort has any, and from predicted ones otherwise. Test patients
     affect no weight, threshold or limit.
     """
-    model = Model(bundle)
-    origin = MaskOrigin.DRAWN if any(patient.case.mask for patient in patients) else MaskOrigin.PREDICTED
-    _log.info("Measuring %d patients on %s masks.", len(patients), origin)
-    measured = []
-    for patient in patients:
-        with patient.leave_out_on_error():
-            if origin == MaskOrigin.PREDICTED and patient.seen_by_segmenter:
-                raise InputError(
-                    "The segmenter saw this patient, or has no segmenter-split.csv beside it to say; "
-                    "its mask may be better than a new patient's."
-                )
-            measured.append(_measure(patient, model, recipe, origin))
-
-    inputs = (*FEATURE_NAMES, *(variable.name for variable in recipe.clinical))
-    table = Table(
-        np.array([input_row(inputs, one.features, one.clinical) for one in measured]),
-        np.array([one.patient.outcome for one in measured], np.bool_),
-        (len(RADIOMIC_NAMES), len(LOCATION_NAMES), len(recipe.clinical)),
-    )
-    parts = np.array([one.patient.part for one in measured], str)
-    _require_enough(table.rows(parts != Part.TEST), recipe, patients, parts)
-
-    _log.info("Fitting and cross-validating on %d patients.", len(measured))
-    network = fit_classifier(
-        table.rows(parts == Part.TRAIN), table.rows(parts == Part.VALIDATION), recipe, seed
-    )
-    development = table.rows(parts != Part.TEST)
-    risks, outlier_scores = out_of_fold(development, recipe, seed)
-    settings = ClassifierSettings(
-        outcome=recipe.outcome,
-        inputs=inputs,
-        clinical=recipe.clinical,
-        training_mean=network.standardise.mean.tolist(),
-        threshold=youden_threshold(risks[:, development.outcome], risks[:, ~development.outcome]),
-        outlier_limit=float(np.quantile(outlier_scores, 1 - _WITHHELD_SHARE)),
-        origins=(origin,),
-    )
-    onnx = to_onnx(network, torch.from_numpy(table.inputs[:2]), "inputs", (0,), ["logit", "outlier_score"])
-    write_network(bundle.folder / CLASSIFIER_FILE, onnx, network.state_dict())
-    served = Bundle.seal(bundle.folder, bundle.manifest.model_copy(update={"classifier": settings}))
-
-    risks, _ = out_of_fold(table, recipe, seed)
-    for one, risk in zip(measured, risks.mean(axis=0).tolist(), strict=True):
-        one.patient.results["out_of_fold_probability"] = risk
-    who = f"all patients, {recipe.repeats} x {recipe.folds}-fold nested cross-validation"
-    figures = [
-        auc_figure(f"AUC, {origin} masks", who, table.outcome, risks),
-        *_test_figures(measured, served, origin, ""),
-    ]
-
-    if origin == MaskOrigin.DRAWN:
-        unseen = [
-            one.patient
-            for one in measured
-            if one.patient.part == Part.TEST and not one.patient.seen_by_segmenter
-        ]
-        if predicted := _test_figures(
-            _remeasured(unseen, model, recipe), served, MaskOrigin.PREDICTED, "predicted_mask_"
-        ):
-            figures += predicted
-            settings = settings.model_copy(update={"origins": tuple(MaskOrigin)})
-    return Bundle.seal(bundle.folder, bundle.manifest.model_copy(update={"classifier": settings})), figures
-
-
-def _measure(patient: Patient, model: Model, recipe: ClassifierRecipe, origin: MaskOrigin) -> Measured:
-    if patient.outcome is None:
-        raise InputError("The outcome is blank.")
-    clinical, _ = clinical_values(recipe.clinical, patient.case.values)
-    result = model.predict(
-        patient.case.require("flair"),
-        patient.case.require("mask") if origin == MaskOrigin.DRAWN else None,
-        spacing=patient.case.layout.spacing_mm,
-        slice_order=patient.case.layout.slice_order,
-    )
-    doubts = [message for message in result.messages if message not in result.notes]
-    if reasons := [*doubts, *missing_values(recipe.clinical, clinical)]:
-        raise InputError(" ".join(reasons))
-    return Measured(patient, result.features, clinical)
-
-
-def _remeasured(patients: Sequence[Patient], model: Model, recipe: ClassifierRecipe) -> list[Measured]:
-    measured = []
-    for patient in patients:
-        try:
-            measured.append(_measure(patient, model, recipe, MaskOrigin.PREDICTED))
-        except InputError:
-            # Every other check passed on the drawn mask.
-            patient.results["predicted_mask_status"] = Status.NO_LESION
-    return measured
-
-
-def _test_figures(
-    measured: Sequence[Measured], bundle: Bundle, origin: MaskOrigin, prefix: str
-) -> list[Figure]:
-    """Note what the bundle serves each patient, and return figures on the test patients given a risk."""
-    tested = []
+    drawn = any(one.case.mask for one in patients if one.part != Part.TEST)
+    origin = MaskOrigin.DRAWN if drawn else MaskOrigin.PREDICTED
+    for patient in patients:  # whatever segmenter training made of them
+        patient.exit, patient.left_out = None, ""
+    measured = measure_patients(patients, bundle)
     for one in measured:
-        answer = classify(bundle, one.features, one.clinical)
-        risk = answer if isinstance(answer, Risk) else None
-        one.patient.results[f"{prefix}status"] = Status.OK if risk else Status.RISK_WITHHELD
-        one.patient.results[f"{prefix}probability"] = risk.probability if risk else None
-        if risk and one.patient.part == Part.TEST:
-            tested.append((one.patient.outcome, risk))
-    outcome = np.array([truth for truth, _ in tested], np.bool_)
-    if min(outcome.sum(), (~outcome).sum()) < _MIN_TESTED:
-        return []
-    positive = np.array([risk.positive for _, risk in tested])
-    return [
-        auc_figure(
-            f"AUC, {origin} masks",
-            "test patients",
-            outcome,
-            np.array([risk.probability for _, risk in tested]),
-        ),
-        share_figure(f"Sensitivity, {origin} masks", "positive test patients", positive[outcome]),
-        share_figure(f"Specificity, {origin} masks", "negative test patients", ~positive[~outcome]),
+        if one.found.mask_origin != origin:
+            one.patient.leave_out(Exit.OTHER_ORIGIN, f"The study is of {origin} masks.")
+        elif not drawn and one.patient.seen_by_segmenter:
+            one.patient.leave_out(Exit.SEGMENTER_SAW, _SEEN)
+    admitted = admit(measured, recipe)
+    table = table_of(admitted, FEATURE_NAMES, recipe, patients)
+    if Part.VALIDATION not in table.part:
+        raise InputError(f"No usable patient is in the validation set.{first_left_out(patients)}")
+    findings = run_study(table, lesion_candidates(recipe), recipe, seed)
+
+    # Predicted masks are served while they are measured, and afterwards only if that gave a figure.
+    bundle = add_classifier(bundle, findings, recipe, origins=tuple(MaskOrigin) if drawn else (origin,))
+    analysis = Analysis.of(bundle, findings, admitted, recipe, seed, f"{origin} masks")
+    figures, subgroups = analysis.figures(), list[Block]([site_table(analysis)])
+    if drawn:
+        tested = (table.part == Part.TEST) & table.first_scans
+        unseen = [
+            one
+            for one, is_test in zip(admitted, tested, strict=True)
+            if is_test and not one.patient.seen_by_segmenter
+        ]
+        predicted = measure_predicted(unseen, bundle)
+        on_predicted, by_origin = on_predicted_masks(unseen, predicted, bundle, "test patients")
+        overlaps, overlap_table = overlap_figures(predicted, "test patients")
+        figures += on_predicted + overlaps[:1]
+        subgroups += [by_origin, *overlap_table]
+        if not on_predicted:
+            bundle = _serving_only(origin, bundle)
+            subgroups.append(
+                Caution(
+                    "Too few test patients gave a figure on predicted masks, so the bundle needs a drawn one."
+                )
+            )
+            for one in predicted:
+                one.serve(bundle, PREFIX)
+    for one in measured:
+        if one.patient.left_out:
+            one.serve(bundle)
+
+    sources = {
+        "Radiomics": RADIOMIC_NAMES,
+        "Location": LOCATION_NAMES,
+        "Clinical": [one.name for one in recipe.clinical],
+    }
+    sections = [
+        summary(analysis, figures),
+        methods(analysis, _measuring(bundle.manifest.features, origin), _fitting(recipe)),
+        study_flow(analysis, patients),
+        group_tables(patients, admitted, recipe.outcome_column),
+        *model_sections(analysis),
+        Section("Sites and masks", subgroups),
+        explanations(findings, sources, seed),
     ]
+    return bundle, Outputs(
+        figures, sections, {"auc": figures[0].model_dump()} | analysis.metrics(), feature_rows(measured)
+    )
 
 
-def _require_enough(
-    development: Table, recipe: ClassifierRecipe, patients: Sequence[Patient], parts: NDArray[np.str_]
-) -> None:
-    positives, negatives = int(development.outcome.sum()), int((~development.outcome).sum())
-    needed = max(5, recipe.folds)
-    if min(positives, negatives) < needed or Part.VALIDATION not in parts or np.sum(parts == Part.TRAIN) < 2:
-        raise InputError(
-            f"Outside the test set the cohort has {positives} usable positives and {negatives} negatives; "
-            f"a classifier needs {needed} of each, in both training and validation.{first_left_out(patients)}"
-        )
+def _serving_only(origin: MaskOrigin, bundle: Bundle) -> Bundle:
+    assert bundle.manifest.classifier is not None
+    classifier = bundle.manifest.classifier.model_copy(update={"origins": (origin,)})
+    return Bundle.seal(bundle.folder, bundle.manifest.model_copy(update={"classifier": classifier}))
+
+
+def _measuring(features: FeatureSettings, origin: MaskOrigin) -> str:
+    grid = " x ".join(f"{mm:g}" for mm in reversed(features.spacing_mm))
+    return (
+        f"FLAIR intensities were normalised, and {len(RADIOMIC_NAMES)} radiomic features were computed in "
+        f"the {origin} mask of each axial slice, on a grid of {grid} mm with {features.bins} grey levels, "
+        f"and averaged over the lesion slices; {len(LOCATION_NAMES)} more features described the lesions' "
+        "location."
+    )
+
+
+def _fitting(recipe: ClassifierRecipe) -> str:
+    return (
+        f"Z-scores were cut at ±{MAX_Z:g}. Networks minimised binary cross-entropy "
+        f"{'with' if recipe.class_weights else 'without'} class weights by AdamW (learning rate "
+        f"{recipe.learning_rate:g} with cosine decay to a hundredth, weight decay {recipe.weight_decay:g}, "
+        f"batches of up to {recipe.batch}, gradient norm cut at {MAX_GRADIENT_NORM:g}), with dropout "
+        f"{DROPOUT:g} and input noise of SD {recipe.input_noise:g}, for up to {recipe.epochs} epochs. They "
+        f"stopped after {recipe.patience} epochs without a lower validation loss; in a fold, the validation "
+        "patients came from its own training part."
+    )

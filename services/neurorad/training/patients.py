@@ -1,63 +1,106 @@
-"""The patients of a training run, and what became of each."""
+"""The patients of a run, and what became of each."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from enum import StrEnum
 from pathlib import Path
+from typing import get_args
 
-from neurorad.core.clinical import NOT_MEASURED
+from neurorad.core.clinical import NOT_MEASURED, YES_OR_NO
 from neurorad.core.errors import InputError
-from neurorad.formats.cohort import Case, read_cohort
-from neurorad.training.recipe import Recipe
-from neurorad.training.split import Part, split_patients
+from neurorad.core.inputs import LESION_ROLES
+from neurorad.core.manifest import ClinicalVariable
+from neurorad.formats.cohort import Case, ImageColumn, read_cohort
+from neurorad.training.split import Part
 
-_OUTCOMES = dict.fromkeys(("1", "1.0", "1,0", "yes", "y", "true"), True) | dict.fromkeys(
-    ("0", "0.0", "0,0", "no", "n", "false"), False
+PERSON_COLUMNS = (
+    "patient",
+    "patient id",
+    "patient_id",
+)  # rows that share a value here are one person's scans
+_OUTCOMES = (
+    {word: bool(value) for word, value in YES_OR_NO.items()}
+    | dict.fromkeys(("1", "1.0", "1,0"), True)
+    | dict.fromkeys(("0", "0.0", "0,0"), False)
 )
+
+
+class Exit(StrEnum):
+    """Why a patient is in no figure, in the order in which it is checked."""
+
+    TRAINED_ON = "The model was trained on them"
+    NO_SCAN = "No scan"
+    UNREADABLE = "Scan or mask unusable"
+    EMPTY = "Empty mask, or no lesion found"
+    DOUBTFUL = "Risk withheld: the scan failed a quality check"
+    NO_CLINICAL = "Risk withheld: a clinical value is missing"
+    WITHHELD = "Risk withheld: an outlier, or an input that the model was not evaluated on"
+    OTHER_ORIGIN = "Not the kind of mask or maps that the study is of"
+    SEGMENTER_SAW = "The segmenter was trained on them"
+    NO_OUTCOME = "No outcome"
 
 
 @dataclass(eq=False)
 class Patient:
+    """One row of a cohort."""
+
     case: Case
-    part: Part
     outcome: bool | None
+    person: str  # the same for repeat scans
+    part: Part = Part.TEST
     seen_by_segmenter: bool = True  # it was fitted or tuned on this patient, or may have been
+    exit: Exit | None = None
     left_out: str = ""  # the reason
     results: dict[str, float | str | None] = field(default_factory=dict)  # columns of predictions.csv
+
+    def leave_out(self, exit: Exit, reason: str = "") -> None:
+        self.exit, self.left_out = exit, reason or f"{exit}."
 
     @contextmanager
     def leave_out_on_error(self) -> Iterator[None]:
         try:
             yield
         except InputError as error:
-            self.left_out = str(error)
+            self.leave_out(Exit.UNREADABLE, str(error))
+
+    def row(self) -> dict[str, float | str | None]:
+        """Return this patient's row of predictions.csv."""
+        outcome = None if self.outcome is None else int(self.outcome)
+        about = {"id": self.case.id, "site": self.case.site, "split": self.part, "outcome": outcome}
+        return {**about, "left_out": self.left_out, **self.results}
 
 
-def enrol(tables: Sequence[Path], recipe: Recipe, fixed: Mapping[str, Part], seed: int) -> list[Patient]:
-    """Read the cohorts and give each patient without a `fixed` part one, stratified by site and outcome."""
-    needed = ["flair"]
-    if not isinstance(recipe.segmenter, str):
-        needed.append("mask")
-    if recipe.classifier:
-        needed += [
-            recipe.classifier.outcome_column,
-            *(variable.name for variable in recipe.classifier.clinical),
-        ]
-    variables = recipe.classifier.clinical if recipe.classifier else ()
+def read_patients(
+    tables: Sequence[Path],
+    outcome_column: str | None,
+    variables: Sequence[ClinicalVariable],
+    needs: Sequence[str] = (),
+    images: Sequence[str] = LESION_ROLES,
+) -> list[Patient]:
+    """Return the cohorts' patients in order of id, having checked every row's cells and `images` paths."""
+    needed = [*needs, *filter(None, [outcome_column]), *(variable.name for variable in variables)]
+    files = [column for column in get_args(ImageColumn) if column in images]
     cases: dict[str, Case] = {}
     for table in tables:
-        cohort = read_cohort(table, needed, files=("flair", "mask"), variables=variables)
+        cohort = read_cohort(table, needed, files, variables)
         if cohort.problems:  # a model quietly trained without those patients would be another model
             raise InputError(cohort.problems)
         if any(case.id in cases for case in cohort.cases):
-            raise InputError("Two of the cohorts share an id; a patient may appear only once.")
+            raise InputError("Two of the cohorts share an id; give each row an id of its own.")
         cases |= {case.id: case for case in cohort.cases}
-
-    outcomes = {id_: _outcome(case, recipe) for id_, case in cases.items()}
-    parts = split_patients(
-        {id_: (outcomes[id_], case.site) for id_, case in cases.items()}, fixed, recipe.split, seed
-    )
-    return [Patient(cases[id_], parts[id_], outcomes[id_]) for id_ in sorted(cases)]
+    columns = [column for column in PERSON_COLUMNS if column not in map(str.casefold, needed)]
+    patients = [
+        Patient(case, _outcome(case.values, outcome_column), _person(case, columns))
+        for _, case in sorted(cases.items())
+    ]
+    outcomes: dict[str, bool] = {}
+    for one in patients:
+        if one.outcome is not None and outcomes.setdefault(one.person, one.outcome) != one.outcome:
+            raise InputError(
+                "Two rows of one patient have different outcomes; keep the scans that go with one of them."
+            )
+    return patients
 
 
 def first_left_out(patients: Sequence[Patient]) -> str:
@@ -66,11 +109,15 @@ def first_left_out(patients: Sequence[Patient]) -> str:
     return f" {len(reasons)} were left out, the first because: {reasons[0]}" if reasons else ""
 
 
-def _outcome(case: Case, recipe: Recipe) -> bool | None:
-    if recipe.classifier is None:
+def _person(case: Case, columns: Sequence[str]) -> str:
+    cells = (case.values.get(column, "") for column in columns)
+    return next((cell for cell in cells if cell.casefold() not in NOT_MEASURED), case.id).casefold()
+
+
+def _outcome(values: Mapping[str, str], column: str | None) -> bool | None:
+    if column is None:
         return None
-    column = recipe.classifier.outcome_column
-    text = case.values.get(column.casefold(), "").casefold()
+    text = values.get(column.casefold(), "").casefold()
     if text not in _OUTCOMES and text not in NOT_MEASURED:
         raise InputError(
             f"The outcome column {column!r} holds {text[:20]!r}; use 1 or 0, yes or no, or a blank."

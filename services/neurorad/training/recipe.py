@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self, get_args
 
 import yaml
-from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, model_validator
+from pydantic import Field, PositiveInt, ValidationError, model_validator
 
 from neurorad.core.bundle import first_problem, shipped_models
 from neurorad.core.errors import InputError
 from neurorad.core.manifest import ClinicalVariable, FeatureSettings, ModelName, Record
 from neurorad.features.names import FEATURE_NAMES
 from neurorad.training.segmenter_recipe import SegmenterRecipe, Share
+
+LesionModel = Literal["A", "B", "C", "C-literal", "D", "logistic", "clinical"]
 
 
 class SplitSettings(Record):
@@ -26,23 +28,18 @@ class SplitSettings(Record):
         return self
 
 
-class ClassifierRecipe(Record):
-    """Model D. The training defaults are the paper's (section 2.7), which gives no batch or patience."""
+class StudySettings(Record):
+    """What any study of an outcome needs to know, whatever its models."""
 
     outcome_column: str
     outcome: str  # what a positive means, in words
     clinical: tuple[ClinicalVariable, ...] = ()
-    epochs: PositiveInt = 500
-    patience: PositiveInt = 30
-    batch: int = Field(16, ge=2)
-    learning_rate: PositiveFloat = 5e-4
-    weight_decay: float = Field(1e-4, ge=0)
-    input_noise: float = Field(0.02, ge=0)
-    folds: int = Field(5, ge=2)
-    repeats: PositiveInt = 5
+    folds: int = Field(5, ge=2, le=20)
+    repeats: int = Field(5, ge=1, le=100)
+    inner_folds: int = Field(3, ge=2, le=20)  # within each fold, for choosing the model
 
     @model_validator(mode="after")
-    def _names_differ(self) -> Self:
+    def _columns_can_be_used(self) -> Self:
         names = [
             name.casefold() for name in (self.outcome_column, *(variable.name for variable in self.clinical))
         ]
@@ -50,6 +47,35 @@ class ClassifierRecipe(Record):
             raise ValueError(
                 "the outcome, the clinical variables and the features must all have different names"
             )
+        if taken := {"id", "site", "split", "flair", "mask"}.intersection(names):
+            raise ValueError(f"the column {min(taken)} has another use; copy it under another name")
+        if any(one.plausible and one.plausible[0] >= one.plausible[1] for one in self.clinical):
+            raise ValueError("a plausible range is [lowest, highest]")
+        return self
+
+
+class ClassifierRecipe(StudySettings):
+    """A lesion study. The defaults are the paper's (section 2.7), which gives no batch or patience."""
+
+    models: tuple[LesionModel, ...] = get_args(LesionModel)
+    choose_from: tuple[LesionModel, ...] = ("A", "B", "C", "D", "logistic")
+    epochs: int = Field(500, ge=1, le=10_000)
+    patience: PositiveInt = 30
+    batch: int = Field(16, ge=2)
+    learning_rate: float = Field(5e-4, gt=0, le=1)
+    weight_decay: float = Field(1e-4, ge=0, le=1)
+    input_noise: float = Field(0.02, ge=0, le=10)
+    class_weights: bool = False  # they distort the probabilities
+
+    @property
+    def runnable_models(self) -> list[LesionModel]:
+        needs_clinical = ("C", "C-literal", "clinical")
+        return [name for name in dict.fromkeys(self.models) if self.clinical or name not in needs_clinical]
+
+    @model_validator(mode="after")
+    def _has_a_model_to_serve(self) -> Self:
+        if not set(self.choose_from).intersection(self.runnable_models):
+            raise ValueError("choose_from must name one of models, and C needs a clinical variable")
         return self
 
 
@@ -65,6 +91,14 @@ class Recipe(Record):
     segmenter: SegmenterRecipe | str  # how to train one, or the name or folder of a bundle that has one
     features: FeatureSettings = FeatureSettings()
     classifier: ClassifierRecipe | None = None
+
+    @model_validator(mode="after")
+    def _has_work_to_do(self) -> Self:
+        if isinstance(self.segmenter, str) and self.classifier is None:
+            raise ValueError("it trains neither a segmenter nor a classifier")
+        if not (self.split.validation or self.split.file):
+            raise ValueError("split.validation must be above 0, since networks stop training on it")
+        return self
 
     def for_other_data(self) -> Self:
         """Return this recipe without its name and its account of the data, which would now be false."""

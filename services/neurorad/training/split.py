@@ -26,11 +26,17 @@ def read_split(file: Path | None) -> dict[str, Part]:
     """Return the parts in a table with `id` and `split` columns; nothing for no file."""
     try:
         cases = read_cohort(file, needs=["split"]).cases if file else ()
-        return {case.id: Part(case.values["split"].lower()) for case in cases}
     except InputError as error:
         raise InputError(f"The split file (a recipe names it relative to itself): {error}") from error
-    except ValueError as error:
-        raise InputError("The split file has a part that is not train, validation or test.") from error
+    return {case.id: part_named(case.values["split"]) for case in cases}
+
+
+def part_named(cell: str) -> Part:
+    name = cell.casefold()
+    try:
+        return Part({"training": "train", "val": "validation"}.get(name, name))
+    except ValueError:
+        raise InputError("A `split` column has a part that is not train, validation or test.") from None
 
 
 def segmenter_split(bundle: Bundle) -> dict[str, Part] | None:

@@ -1,0 +1,100 @@
+"""The report's sections about the patients rather than a model."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from neurorad.core.errors import InputError
+from neurorad.core.manifest import Figure
+from neurorad.evaluation.cohort_statistics import Choices, cohort_statistics
+from neurorad.evaluation.document import Block, Caution, Listing, Section
+from neurorad.evaluation.sections import Outcome, Scored, by_group, with_interval
+from neurorad.formats.tables import write_table
+from neurorad.training.measuring import Measured
+from neurorad.training.patients import PERSON_COLUMNS, Exit, Patient
+
+
+def figures_table(figures: Sequence[Figure]) -> Listing:
+    rows = [
+        {
+            "Figure": one.metric,
+            "Measured on": one.patients,
+            "Patients": one.n,
+            "Value (95% CI)": with_interval(one),
+        }
+        for one in figures
+    ]
+    return Listing("figures", "The bundle's figures.", rows)
+
+
+def flow(patients: Sequence[Patient], then: Mapping[str, Sequence[Patient]]) -> Section:
+    """Return who was lost and why, by outcome; `then` names the groups that the others went on to."""
+    kept: Sequence[Patient] = [one for one in patients if not one.exit]
+    lost = {f"    {exit}": group for exit in Exit if (group := [one for one in patients if one.exit is exit])}
+    steps: dict[str, Sequence[Patient]] = {
+        "In the cohort": patients,
+        **lost,
+        "Analysed": kept,
+        **{f"    {name}": group for name, group in then.items()},
+    }
+    rows = []
+    for step, members in steps.items():
+        counts = Counter(one.outcome for one in members)
+        row = {"Step": step, "All": len(members), "Positive": counts[True], "Negative": counts[False]}
+        rows.append(row | {"No outcome": counts[None]})
+    blocks: list[Block] = [
+        Listing("patient-flow", "Patient flow by outcome. A row of the cohort counts once.", rows)
+    ]
+    shares = [
+        np.mean([bool(one.exit) for one in patients if one.outcome is side] or [False])
+        for side in (True, False)
+    ]
+    if abs(shares[0] - shares[1]) > 0.15:
+        blocks.append(
+            Caution(
+                f"{shares[0]:.0%} of positives and {shares[1]:.0%} of negatives were left out, so those "
+                "analysed may not stand for the cohort."
+            )
+        )
+    if repeats := len(kept) - len({one.person for one in kept}):
+        blocks.append(f"{repeats} rows are repeat scans. Figures count each patient once, by their first id.")
+    return Section("Patient flow", blocks)
+
+
+def by_site(patients: Sequence[Patient], outcome: Outcome, model: Scored, caption: str) -> Listing:
+    sites = np.array([patient.case.site or "not stated" for patient in patients], str)
+    groups = {site: (outcome[sites == site], model.of(sites == site)) for site in sorted(set(sites.tolist()))}
+    return by_group("by-site", "Site", caption, groups if len(groups) > 1 else {})
+
+
+def feature_rows(measured: Iterable[Measured]) -> list[Mapping[str, object]]:
+    return [{"id": one.patient.case.id, **one.found.features, **one.found.motion} for one in measured]
+
+
+def group_tables(patients: Sequence[Patient], analysed: Sequence[Measured], outcome_column: str) -> Section:
+    """Return the tables of `neurorad stats` for the patients with an outcome, and for their features."""
+    column, people = outcome_column.casefold(), {one.person: one for one in reversed(patients)}
+    features = {one.patient: one.found.features for one in analysed}
+    rows = [
+        {"site": one.case.site}
+        | {name: cell for name, cell in one.case.values.items() if name not in ("split", *PERSON_COLUMNS)}
+        | {column: int(one.outcome), **features.get(one, {})}
+        for one in people.values()
+        if one.outcome is not None
+    ]
+    blocks: list[Block] = []
+    with TemporaryDirectory() as folder:
+        write_table(sheet := Path(folder, "cohort.csv"), rows)
+        try:
+            tables, notes = cohort_statistics(sheet, Choices(column))
+        except InputError as error:  # a study must not be lost to a column that it does not use
+            tables, notes = [], [f"The groups could not be compared: {error}"]
+    for table in tables:
+        shown = 15 if table.name == "features" else None
+        blocks.append(Listing(f"cohort-{table.name}", f"{table.title}. {table.method}", table.rows, shown))
+        blocks += map(Caution, table.warnings)
+    notes = [note for note in notes if not note.endswith(" is empty.")]
+    return Section("The cohort", [*blocks, *[" ".join(notes)] * bool(notes)])

@@ -1,0 +1,172 @@
+"""Running a cohort's patients through the pipeline that serving uses, for training and for evaluation."""
+
+import hashlib
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from pydantic import BaseModel, ValidationError
+
+from neurorad.classification.classifier import classify
+from neurorad.core.bundle import Bundle
+from neurorad.core.clinical import clinical_values, missing_values
+from neurorad.core.errors import InputError
+from neurorad.core.inputs import LESION_ROLES, NETWORK_ROLES, study_of
+from neurorad.core.manifest import ClinicalVariable
+from neurorad.core.maps import MapKind, MapOrigin, Maps
+from neurorad.core.onnx import Runtime
+from neurorad.core.result import NetworkResult, Risk, Status, Withheld, motion_summary
+from neurorad.core.study import Study
+from neurorad.core.volume import MaskOrigin
+from neurorad.evaluation.overlap import Overlap, overlap
+from neurorad.formats.bids import sidecar_of
+from neurorad.formats.cohort import Case
+from neurorad.model import LocalStages, run_here
+from neurorad.pipeline import unfit_maps
+from neurorad.preprocessing.prepare import read_scan
+from neurorad.training.cache import Cache, content_digest
+from neurorad.training.patients import Exit, Patient
+
+_log = logging.getLogger(__name__)
+
+
+class Measurement(BaseModel, frozen=True):
+    """What the stages before classification make of one patient's images."""
+
+    features: dict[str, float | None]
+    doubts: tuple[str, ...]  # reasons for which any classifier would withhold the risk
+    empty: bool = False
+    mask_origin: MaskOrigin | None = None
+    overlap: Overlap | None = None  # of a predicted mask with the patient's drawn one
+    map_origins: dict[MapKind, MapOrigin] = {}
+    motion: dict[str, float] = {}
+
+    @property
+    def checksum(self) -> str:
+        """A name for the features that outlasts renaming and saving the images in another format."""
+        rounded = [f"{value:.3g}" for value in list(self.features.values())[::10] if value is not None]
+        return f"sha256:{hashlib.sha256(repr(rounded).encode()).hexdigest()[:24]}" if rounded else ""
+
+
+@dataclass(frozen=True, eq=False)
+class Measured:
+    patient: Patient
+    found: Measurement
+
+    def clinical(self, variables: Sequence[ClinicalVariable]) -> dict[str, float]:
+        return clinical_values(variables, self.patient.case.values)[0]
+
+    def obstacle(self, variables: Sequence[ClinicalVariable]) -> tuple[Exit, str] | None:
+        """Return why no classifier with these variables would give this patient a risk, if that is so."""
+        if self.found.empty:
+            return Exit.EMPTY, " ".join(self.found.doubts)
+        if self.found.doubts:
+            return Exit.DOUBTFUL, " ".join(self.found.doubts)
+        missing = missing_values(variables, self.clinical(variables))
+        return (Exit.NO_CLINICAL, " ".join(missing)) if missing else None
+
+    def serve(self, bundle: Bundle, prefix: str = "") -> Risk | Withheld:
+        """Return what the bundle serves this patient, and note it in their results under `prefix`."""
+        settings, found = bundle.manifest.classifier, self.found
+        assert settings is not None
+        reasons = [obstacle[1]] if (obstacle := self.obstacle(settings.clinical)) else []
+        if found.mask_origin is None:
+            reasons += unfit_maps(settings, Maps({}, found.map_origins), found.features)
+        elif found.mask_origin not in settings.origins:
+            reasons.append(f"This model was not evaluated on {found.mask_origin} masks.")
+        answer = (
+            Withheld(tuple(reasons))
+            if reasons
+            else classify(bundle, found.features, self.clinical(settings.clinical))
+        )
+        risk = answer if isinstance(answer, Risk) else None
+        self.patient.results |= {
+            f"{prefix}status": Status.OK
+            if risk
+            else Status.NO_LESION
+            if found.empty
+            else Status.RISK_WITHHELD,
+            f"{prefix}probability": risk.probability if risk else None,
+        }
+        return answer
+
+
+def measure_patients(patients: Sequence[Patient], bundle: Bundle) -> list[Measured]:
+    """Measure each patient from the images in their row. Those without usable ones are left out."""
+    measured, cache = [], Cache()
+    roles = NETWORK_ROLES if bundle.manifest.networks else LESION_ROLES
+    for patient in _counting(patients, "Measuring"):
+        if not any(role in patient.case.images for role in roles if role != "mask"):
+            patient.leave_out(Exit.NO_SCAN)
+            continue
+        with patient.leave_out_on_error():
+            measured.append(Measured(patient, _cached(cache, bundle, patient.case, roles)))
+            patient.results["features_checksum"] = measured[-1].found.checksum
+    return measured
+
+
+def measure_predicted(drawn: Sequence[Measured], bundle: Bundle) -> list[Measured]:
+    """Measure patients again on the segmenter's masks, and compare those with their drawn ones."""
+    cache, patients = Cache(), [one.patient for one in drawn]
+    return [
+        Measured(patient, _cached(cache, bundle, patient.case, ("flair",)))
+        for patient in _counting(patients, "Segmenting")
+    ]
+
+
+def _counting(patients: Sequence[Patient], doing: str) -> Iterator[Patient]:
+    for number, patient in enumerate(patients):
+        if number % 50 == 0:
+            _log.info("%s patient %d of %d.", doing, number + 1, len(patients))
+        yield patient
+
+
+def _cached(cache: Cache, bundle: Bundle, case: Case, roles: Sequence[str]) -> Measurement:
+    manifest, paths = bundle.manifest, case.images
+    segments = not manifest.networks and not ("mask" in roles and case.mask)
+    if "bold" in paths and (sidecar := sidecar_of(paths["bold"])):
+        paths["sidecar"] = sidecar
+    try:
+        images = [f"{role} {path.suffixes} {content_digest(path)}" for role, path in paths.items()]
+    except OSError as error:
+        raise InputError(f"An image cannot be opened ({error.strerror}).") from None
+    settings = manifest.model_dump_json(
+        include={"preprocessing", "features", "networks", *["segmenter"] * segments}
+    )
+    files = [
+        digest
+        for name, digest in manifest.files.items()
+        if name.startswith(("atlas", *["segmenter"] * segments))
+    ]
+    entry = cache.entry([*images, repr(case.layout), *roles, settings, *files])
+    with suppress(ValidationError):
+        return Measurement.model_validate_json(cache.read(entry))
+    measurement = _measure(bundle, case, roles)
+    cache.write(entry, measurement.model_dump_json().encode())
+    return measurement
+
+
+def _measure(bundle: Bundle, case: Case, roles: Sequence[str]) -> Measurement:
+    without_classifier = replace(bundle, manifest=bundle.manifest.model_copy(update={"classifier": None}))
+    study = study_of({role: case.images.get(role) for role in roles}, case.layout)
+    result = run_here(LocalStages(Runtime()), without_classifier, study, {})
+    features = dict(result.features)
+    if isinstance(result, NetworkResult):
+        maps = result.maps
+        motion = motion_summary(maps.motion) if maps.motion else {}
+        return Measurement(
+            features=features, doubts=maps.concerns, map_origins=dict(maps.origins), motion=motion
+        )
+    agreement = None
+    if result.mask.origin == MaskOrigin.PREDICTED and case.mask:
+        drawn = read_scan(Study(case.require("flair"), case.mask, case.layout)).mask
+        assert drawn is not None
+        agreement = overlap(result.mask.on(drawn.geometry), drawn)
+    return Measurement(
+        features=features,
+        doubts=tuple(message for message in result.messages if message not in result.notes),
+        empty=result.status == Status.NO_LESION,
+        mask_origin=result.mask.origin,
+        overlap=agreement,
+    )
