@@ -2,6 +2,7 @@
 
 from importlib import import_module
 
+from neurorad.preprocessing import networks
 from neurorad.segmentation.aal import aal_files
 from neurorad.settings import STAGES, Settings
 
@@ -9,3 +10,4 @@ if __name__ == "__main__":
     aal_files()
     for stage in STAGES:
         import_module(f"neurorad.{stage}.service").Service(Settings(device="cpu")).warm_up()
+    networks.warm_up()

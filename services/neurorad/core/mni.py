@@ -23,14 +23,19 @@ Layer = Literal["t1", "gm", "wm", "brain"]
 
 def template(layer: Layer) -> Volume:
     """Return the T1, or the share of grey matter, white matter or brain, from 0 to 1 at 1 mm."""
+    stored = _stored("t1" if layer == "brain" else layer)
+    scale = np.float32(stored.voxels.max())
+    voxels = (stored.voxels > 0).astype(np.float32) if layer == "brain" else stored.voxels / scale
+    return Volume(voxels, stored.geometry)
+
+
+@cache
+def _stored(layer: Layer) -> Volume:
     from nibabel.nifti1 import Nifti1Image
 
-    name = f"mni_icbm152_{'t1' if layer == 'brain' else layer}_tal_nlin_sym_09a_converted.nii.gz"
-    image = Nifti1Image.from_filename(
-        str(distribution("nilearn").locate_file(f"nilearn/datasets/data/{name}"))
-    )
-    stored = np.asarray(image.dataobj).T
-    voxels = (stored > 0).astype(np.float32) if layer == "brain" else stored / np.float32(stored.max())
+    name = f"nilearn/datasets/data/mni_icbm152_{layer}_tal_nlin_sym_09a_converted.nii.gz"
+    image = Nifti1Image.from_filename(str(distribution("nilearn").locate_file(name)))
+    voxels = np.asarray(image.dataobj).T
     return Volume(voxels, Geometry(voxels.shape, np.asarray(image.affine)[:, NIFTI_AXES]))
 
 

@@ -52,6 +52,17 @@ def read_maps(study: NetworkStudy, settings: BoldSettings) -> Maps:
     return _joined(parts, notes)
 
 
+def warm_up() -> None:
+    """Compile the kernels, or load them from their cache."""
+    from neurorad.preprocessing.bold.homogeneity import reho
+    from neurorad.preprocessing.registration.sampling import sample, sample_spline
+
+    blank, points = Volume(np.zeros(mni.GRID.shape, np.float32), mni.GRID), np.zeros((1, 3), np.float32)
+    sample(blank, points)
+    sample_spline(blank, points)
+    reho(np.eye(27), np.ones((3, 3, 3), np.bool_))
+
+
 def _with_bold(
     bold: Bold, confounds: str | PathLike[str] | None, t1: Volume | None, settings: BoldSettings
 ) -> list[Maps]:
@@ -62,7 +73,7 @@ def _with_bold(
     run, parameters = runs.settled(bold.run, settings), None
     if confounds is not None:
         parameters = read_confounds(confounds, len(bold.run.voxels))[settings.drop_volumes :]
-    if not (fault := runs.mni_fault(run)):
+    if not (fault := runs.mni_fault(run, claimed=t1 is None or parameters is not None)):
         parts = [runs.from_mni(run, parameters, settings)]
         if t1 is not None:
             parts.append(_t1_map(_normalised(t1)))

@@ -19,6 +19,7 @@ INSTALLS = {
         ["--no-build-isolation", "numpy<2", "pyradiomics==3.0.1"],
     ],
     "pictologics": [["pictologics==0.9.0"]],
+    "junifer": [["junifer==0.0.8"]],
 }
 ONE_THREAD = dict.fromkeys(
     (f"{name}_NUM_THREADS" for name in ("OMP", "OPENBLAS", "RAYON", "NUMBA", "PICTOLOGICS")), "1"

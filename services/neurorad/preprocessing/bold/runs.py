@@ -40,16 +40,17 @@ def settled(run: TimeSeries, settings: BoldSettings) -> TimeSeries:
     return replace(run, voxels=run.voxels[settings.drop_volumes :])
 
 
-def mni_fault(run: TimeSeries) -> str:
-    """Return why a run is not in MNI space, or nothing if it is."""
+def mni_fault(run: TimeSeries, claimed: bool = True) -> str:
+    """Return why a run is not in MNI space, or nothing if it is. Only a `claimed` one may be cropped."""
     if not space.is_upright(run.geometry):
         return "its grid is tilted"
+    standard = space.has_standard_box(run.geometry)
     mean, varying = _outlines(run)
-    if varying.voxels.mean() < 0.6:  # masked, and perhaps without its mean
+    if (claimed or standard) and varying.voxels.mean() < 0.6:  # masked, and perhaps without its mean
         fault = space.outline_fault(space.sample(varying) >= 0.5)
         if not fault or mean is None:
             return fault
-    if not space.has_standard_box(run.geometry):
+    if not standard:
         return "its field of view is not that of an MNI template"
     if mean is None:
         return "it has neither a mask nor a mean image that shows a brain"

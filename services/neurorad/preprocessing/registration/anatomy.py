@@ -19,11 +19,19 @@ from neurorad.preprocessing.registration.linear import (
     robust_weights,
 )
 from neurorad.preprocessing.registration.nonlinear import Warp, refine
-from neurorad.preprocessing.registration.sampling import Floats, Matrix, blurred, coarser, positions, sample
+from neurorad.preprocessing.registration.sampling import (
+    Floats,
+    Matrix,
+    blurred,
+    coarser,
+    moved,
+    positions,
+    sample,
+)
 from neurorad.preprocessing.registration.search import distinct, likely_poses
 
 MIN_DICE = 0.76
-_TYPICAL_SIZE = 0.92  # of a brain against the template's, along each axis
+_SIZES = (0.95, 0.82)  # of a brain against the template's, along each axis
 _SCALP_MM = 10.0
 _LEVELS = ((6.0, 20), (4.0, 25), (2.0, 15))  # voxel size in mm, and steps
 _BIAS_DEGREE = 3
@@ -68,7 +76,8 @@ def normalise(t1: Volume) -> Anatomy:
         if as_it_is.dice >= MIN_DICE:
             return as_it_is
     small = coarser(t1, template.STEP_MM)
-    warp = _affine_warp(_affine(small))
+    small, matrix = _settled(small, _affine(small))
+    warp = _affine_warp(matrix)
     for step_mm, steps in _LEVELS:
         moving = sharp if step_mm == template.STEP_MM else blurred(small, 0.27 * step_mm)
         warp = refine(warp, template.layer("t1", step_mm), template.outside_mm(step_mm) < 3, moving, steps)
@@ -80,24 +89,31 @@ def _affine_warp(matrix: Matrix) -> Warp:
 
 
 def _affine(t1: Volume) -> Matrix:
-    """Find the brain by its bulk, with the scalp filtered away, then choose and settle by its detail."""
+    """Find the brain by its bulk, with the scalp filtered away, then choose among poses by its detail."""
     bulk, own_bulk = _bulk(template.layer("t1")), _bulk(t1)
     pattern = Volume(np.where(template.outside_mm() < 12, bulk.voxels, np.nan), template.GRID)
-    poses = likely_poses(pattern, own_bulk, _TYPICAL_SIZE * np.eye(3), 8)
+    poses = [pose for size in _SIZES for pose in likely_poses(pattern, own_bulk, size * np.eye(3), 6)]
 
-    fixed, moving = _fixed(bulk, 12, every=4, degree=1), Moving.of(own_bulk)
-    poses = [register(fixed, moving, pose, 15).matrix for pose in poses]
-    fixed, moving = (
-        _fixed(blurred(template.layer("t1"), 2.5), 3, every=3, degree=2),
-        Moving.of(blurred(t1, 2.5)),
-    )
-    fits = [register(fixed, moving, pose, 20, affine=True) for pose in distinct(poses)]
-    best = max(fits, key=lambda fit: fit.explained * _is_plausible(fit.matrix))
-    fixed, moving = (
-        _fixed(blurred(template.layer("t1"), 1), 2, every=2, degree=2),
-        Moving.of(blurred(t1, 1.5)),
-    )
-    return register(fixed, moving, best.matrix, 15, affine=True, robust=True).matrix
+    fixed, moving = _fixed(bulk, 12, every=4, degree=2), Moving.of(own_bulk)
+    poses = distinct([register(fixed, moving, pose, 12).matrix for pose in poses])
+    # The bulk sets the size well, unless a thick scalp survived the filter.
+    poses += distinct([register(fixed, moving, pose, 15, affine=True).matrix for pose in poses])
+    fixed = _fixed(blurred(template.layer("t1"), 2.5), 3, every=3, degree=2)
+    moving = Moving.of(blurred(t1, 2.5))
+    fits = [register(fixed, moving, pose, 20, affine=True) for pose in poses]
+    return max(fits, key=lambda fit: fit.explained * _is_plausible(fit.matrix)).matrix
+
+
+def _settled(t1: Volume, matrix: Matrix) -> tuple[Volume, Matrix]:
+    """Return the T1 without most of its bias field, and the affine transform refined on that."""
+    points = positions(template.GRID)
+    fixed = _fixed(blurred(template.layer("t1"), 1), 2, every=2, degree=1)
+    for _ in range(2):
+        field = _bias_field(points, sample(t1, points, matrix))
+        gain = _gain(moved(np.linalg.inv(matrix), positions(t1.geometry)), field)
+        even = Volume(t1.voxels / gain, t1.geometry)
+        matrix = register(fixed, Moving.of(blurred(even, 1.5)), matrix, 15, affine=True, robust=True).matrix
+    return even, matrix
 
 
 def _is_plausible(matrix: Matrix) -> bool:
@@ -125,7 +141,7 @@ def _through(warp: Warp, t1: Volume, warped_before: bool) -> Anatomy:
     points, centres = positions(template.GRID), positions(mni.GRID)
     fine = sample(t1, warp(points))
     white = template.layer("wm").voxels
-    field = _bias_field(points, fine, (white > 0.9) & (fine > 0))
+    field = _bias_field(points, fine)
     fine /= _gain(points, field)
     # Eight samples average the T1 over each 3 mm voxel.
     corners = 0.75 * (2 * np.indices((2, 2, 2), np.float32).reshape(3, -1).T - 1)
@@ -139,8 +155,9 @@ def _through(warp: Warp, t1: Volume, warped_before: bool) -> Anatomy:
     return Anatomy(warp, fine, on_grid, levels, float(dice), warped_before)
 
 
-def _bias_field(points: Floats, t1: Floats, white: NDArray[np.bool_]) -> Floats:
+def _bias_field(points: Floats, t1: Floats) -> Floats:
     """Fit the log of the T1 over the template, in white matter only so that the cortex keeps its signal."""
+    white = (template.layer("wm").voxels > 0.9) & (t1 > 0)
     model = polynomial(points[white], _BIAS_DEGREE)
     ratio = np.log(t1[white] / template.layer("t1").voxels[white])
     field = least_squares(model, ratio)
@@ -152,7 +169,7 @@ def _bias_field(points: Floats, t1: Floats, white: NDArray[np.bool_]) -> Floats:
 
 def _gain(points: Floats, field: Floats) -> Floats:
     log_gain = polynomial(points.reshape(-1, 3), _BIAS_DEGREE) @ field
-    return np.asarray(np.exp(np.clip(log_gain, field[0] - 2, field[0] + 2))).reshape(points.shape[:-1])
+    return np.asarray(np.exp(np.clip(log_gain, field[0] - 1.5, field[0] + 1.5))).reshape(points.shape[:-1])
 
 
 def _tissue_levels(brain: Floats) -> NDArray[np.float64]:

@@ -13,12 +13,13 @@ from scipy import linalg, ndimage
 from neurorad.core.volume import Volume
 from neurorad.preprocessing.registration import space, template
 from neurorad.preprocessing.registration.anatomy import Anatomy
-from neurorad.preprocessing.registration.linear import Fixed, Moving, polynomial, register
+from neurorad.preprocessing.registration.linear import Fixed, Moving, least_squares, polynomial, register
 from neurorad.preprocessing.registration.sampling import Floats, Matrix, blurred, coarser, positions, sample
 from neurorad.preprocessing.registration.search import distinct, likely_poses
 
-MIN_MATCH = 0.3
-_BIAS_SIGMA_MM = 15.0
+MIN_MATCH = 0.33
+_BIAS_SIGMA_MM, _BROAD_SIGMA_MM = 15.0, 4.5
+_DROPOUT = 0.5  # of the local mean
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,34 +30,40 @@ class Alignment:
 
 def align(bold: Volume, anatomy: Anatomy) -> Alignment:
     """Return the best of the headers' own alignment and of a search that ignores the headers."""
-    bold = coarser(bold.axial(), template.STEP_MM)
-    bold = _flattened(bold)
+    bold = _flattened(coarser(bold.axial(), template.STEP_MM))
     tissues, points = _tissues(anatomy), anatomy.warp(positions(template.GRID))
     outside_mm = template.outside_mm()
 
-    def fixed(sigma_mm: float, rim_mm: float, every: int) -> Fixed:
+    def fixed(layers: list[Floats], rim_mm: float, every: int) -> Fixed:
         lattice = (slice(None, None, every),) * 3
         chosen = ((outside_mm < rim_mm) & np.isfinite(anatomy.fine))[lattice]
-        shares = np.stack([_blur(tissue, sigma_mm)[lattice][chosen] for tissue in tissues], axis=1)
+        shares = np.stack([layer[lattice][chosen] for layer in layers], axis=1)
         trends = polynomial(positions(template.GRID)[lattice][chosen], 1)
         model = (shares[:, :, None] * trends[:, None]).reshape(len(shares), -1)
-        return Fixed(points[lattice][chosen], model)
+        return Fixed(points[lattice][chosen], np.column_stack([trends, model]))
 
     soft = blurred(bold, 4)
     brain = np.where(outside_mm < 15, _blur(template.layer("brain").voxels, 4), np.nan)
     to_t1 = anatomy.warp.matrix
     poses = likely_poses(Volume(brain, template.GRID), soft, linalg.polar(to_t1[:3, :3])[1], 8)
     starts = [np.eye(4), *(pose @ np.linalg.inv(to_t1) for pose in poses)]
+    outline, moving = fixed([_blur(tissue, 4.5) for tissue in tissues], 10, every=4), Moving.of(soft)
+    starts = distinct([*(register(outline, moving, start, 20).matrix for start in starts), np.eye(4)])
 
-    coarse, moving = fixed(4.5, 10, every=4), Moving.of(soft)
-    starts = [register(coarse, moving, start, 20).matrix for start in starts]
-    middle, moving = fixed(2.5, 3, every=3), Moving.of(blurred(bold, 2))
-    fits = [register(middle, moving, start, 15) for start in distinct(starts)]
-    best = max(fits, key=lambda fit: _match(bold, tissues, points, fit.matrix))
-    matrix = register(
-        fixed(1.5, -1, every=2), Moving.of(blurred(bold, 1)), best.matrix, 40, robust=True
-    ).matrix
-    return Alignment(matrix, _match(bold, tissues, points, matrix))
+    # Dropout and shading are smooth and would draw the fit away, so from here only detail counts.
+    signal, inside = ndimage.binary_erosion(bold.voxels > _DROPOUT, border_value=1), outside_mm < -2
+    for sigma_mm, every in ((2.0, 3), (1.0, 2)):
+        # The BOLD's own voxels blur it by about 1 mm more.
+        layers = [
+            _detail(Volume(tissues[index], template.GRID), inside, np.hypot(sigma_mm, 1)) for index in (0, 2)
+        ]
+        detail, moving = (
+            fixed([layer.voxels for layer in layers], -3, every),
+            Moving.of(_detail(bold, signal, sigma_mm)),
+        )
+        starts = distinct([register(detail, moving, start, 30, robust=True).matrix for start in starts])
+    found = [Alignment(matrix, _match(bold, tissues, points, matrix)) for matrix in starts]
+    return max(found, key=lambda alignment: alignment.match)
 
 
 def _flattened(bold: Volume) -> Volume:
@@ -70,6 +77,16 @@ def _flattened(bold: Volume) -> Volume:
         )
         gain = (total + 0.01) / (share + 0.01)
     return Volume(np.minimum(voxels / gain, 2), bold.geometry)
+
+
+def _detail(image: Volume, mask: NDArray[np.bool_], sigma_mm: float) -> Volume:
+    """Return what a blur of `sigma_mm` keeps and a broad one loses, from the mask's voxels; 0 elsewhere."""
+
+    def mean(sigma_mm: float) -> Floats:
+        total, share = (blurred(Volume(one, image.geometry), sigma_mm) for one in (image.voxels * mask, mask))
+        return np.asarray(total.voxels / np.maximum(share.voxels, 1e-3))
+
+    return Volume((mean(sigma_mm) - mean(_BROAD_SIGMA_MM)) * mask, image.geometry)
 
 
 def _tissues(anatomy: Anatomy) -> list[Floats]:
@@ -89,17 +106,13 @@ def _match(bold: Volume, tissues: list[Floats], points: Floats, matrix: Matrix) 
 
     The outline and the smooth parts are left out, because any two heads share those.
     """
-    values = sample(bold, points, matrix)
-    known: NDArray[np.bool_] = (template.outside_mm() < -3) & (values > 0.4)
+    values = np.nan_to_num(sample(bold, points, matrix))
+    known = (template.outside_mm() < -3) & ndimage.binary_erosion(values > _DROPOUT)
     if known.sum() < 10_000:
         return 0.0
-    share = ndimage.uniform_filter(known.astype(np.float32), 5)[known]
-    detail = np.array(
-        [
-            one[known] - ndimage.uniform_filter(np.where(known, one, 0), 5)[known] / share
-            for one in (values, _blur(tissues[0], 1.2), _blur(tissues[2], 1.2))
-        ],
-        np.float64,
+    own, fluid, white = (
+        _detail(Volume(one, template.GRID), known, sigma_mm).voxels[known]
+        for one, sigma_mm in ((values, 1.0), (tissues[0], 1.8), (tissues[2], 1.8))
     )
-    fitted = np.linalg.lstsq(detail[1:].T, detail[0])[0] @ detail[1:]
-    return float(np.linalg.norm(fitted) / (np.linalg.norm(detail[0]) + 1e-12))
+    model = np.column_stack([fluid, white])
+    return float(np.linalg.norm(model @ least_squares(model, own)) / (np.linalg.norm(own) + 1e-12))

@@ -6,6 +6,7 @@ variance that the model explains: the correlation ratio (Roche et al., 1998), wi
 """
 
 from dataclasses import dataclass
+from functools import reduce
 from itertools import combinations_with_replacement
 from typing import Self
 
@@ -78,7 +79,7 @@ def about(centre_mm: NDArray[np.floating], matrix: Matrix) -> Matrix:
 def polynomial(points: Floats, degree: int) -> Floats:
     """Return the terms of a smooth field over points near the origin, the constant first."""
     axes = np.vstack([np.ones(len(points), np.float32), points.T / np.float32(RADIUS_MM)])
-    return np.array([np.prod(terms, axis=0) for terms in combinations_with_replacement(axes, degree)]).T
+    return np.array([reduce(np.multiply, terms) for terms in combinations_with_replacement(axes, degree)]).T
 
 
 def least_squares(model: Floats, values: Floats) -> Floats:

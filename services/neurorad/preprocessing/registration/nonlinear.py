@@ -24,7 +24,7 @@ from neurorad.preprocessing.registration.sampling import (
 
 _WINDOW = 5  # voxels a side
 _STEP = 0.6  # voxels
-_STEP_SIGMA, _WARP_SIGMA = 1.7, 0.5  # voxels
+_STEP_SIGMA, _WARP_SIGMA = 1.7, 0.7  # voxels
 
 
 @dataclass(frozen=True, eq=False)
