@@ -12,6 +12,7 @@ from neurorad.annotations.alignment import Marks, Picture, Plane
 
 _YCBCR = np.array([[0.299, 0.587, 0.114], [-0.1687, -0.3313, 0.5], [0.5, -0.4187, -0.0813]], np.float32)
 _MIN_CHROMA = 5.0  # of 128; a fill at a tenth of full strength has 13
+_MIN_JPEG_CHROMA = 2.5  # it spreads a thin line's colour
 _HUES = 36
 _JPEG_BLUR = 1.0  # pixels, of chroma that is stored at half size
 _CHROMA_NOISE = 3.0
@@ -33,7 +34,7 @@ class Drawing:
         rgb = np.dstack([pixels] * 3) if pixels.ndim == 2 else pixels[..., :3]
         grey, blue, red = np.ascontiguousarray(np.moveaxis(rgb @ _YCBCR.T, 2, 0))
         chroma = (blue + 1j * red).astype(np.complex64)
-        plain = np.abs(chroma) < _MIN_CHROMA
+        plain = np.abs(chroma) < (_MIN_JPEG_CHROMA if lossy else _MIN_CHROMA)
         return cls(rgb, Picture(grey, plain), chroma, lossy)
 
 

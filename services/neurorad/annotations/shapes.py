@@ -98,6 +98,12 @@ class Shape:
         return bool(ring.any() and np.percentile(levels[self.area], 40) > np.median(levels[ring]) + _BRIGHT)
 
     @property
+    def roomy(self) -> bool:
+        """Whether it is an outline with more inside than a letter has, or a fill wider than a stroke."""
+        loop = self.area.sum() > 2 * self.marks.sum()
+        return bool(self.radius > 2.5 + self.scene.unit and (loop or not self.is_line))
+
+    @property
     def plump(self) -> bool:
         """Whether it is a dot, disc or ring, which no letter is but O."""
         size, holes = self.area.sum(), ndimage.label(self.enclosed & ~self.marks)[1]
@@ -149,7 +155,7 @@ def sort_marks(ink: Ink, covered: Marks, scene: Scene) -> Sorted:
         for shape in parts:
             inside = scene.head[shape.box][shape.area].mean() > 0.8
             # An arrow's head is as plump as a dot, once its shaft is cut off.
-            likely = shape.large or shape.bright or (shape.plump and not limbs)
+            likely = shape.large or shape.bright or (not limbs and (shape.roomy or shape.plump))
             (lesions if inside and likely else others).append(shape)
     return Sorted(lesions, others)
 
@@ -236,6 +242,7 @@ def _bridges(shapes: Sequence[Shape], strokes: Marks, scene: Scene) -> Marks:
     if len(ends) < 2:
         return bridges
     points, done = np.array(ends), _filled(strokes)
+    outlined = ndimage.maximum_filter(done & ~strokes, 2 * round(2 + scene.unit) + 1)
     gaps, neighbours = KDTree(points).query(points, [2, 3, 4, 5])
     # Short gaps come first, so that a long line does not cut across a bay of an outline that they close.
     for low, high in pairwise(scene.unit * np.array([0, 3, 6, 12, 24, 40])):
@@ -251,7 +258,8 @@ def _bridges(shapes: Sequence[Shape], strokes: Marks, scene: Scene) -> Marks:
             joins = rim & exposed[gain.box]
             # Lesions along a ventricle can almost enclose it.
             fluid = np.percentile(scene.levels[gain.box][gain.marks], 75) < 0.7
-            if joins.sum() <= _MAX_GAP * rim.sum() and not fluid:
+            bay = outlined[gain.box][rim].mean() > 0.6  # of an outline that is closed already
+            if joins.sum() <= _MAX_GAP * rim.sum() and not (fluid or bay):
                 bridges[gain.box] |= joins
                 done[gain.box] |= gain.marks
     return bridges
