@@ -27,11 +27,16 @@ def train(
     skip_test: Annotated[
         bool, typer.Option("--skip-test", help="Leave test patients unread while you try settings.")
     ] = False,
+    multitask: Annotated[
+        bool, typer.Option("--multitask", help="Also fit the multi-task network; slow without a GPU.")
+    ] = False,
 ) -> None:
     """Train a model bundle from a recipe and a cohort."""
     from neurorad.training.recipe import load_recipe
 
     settings = load_recipe(recipe).with_columns(outcome, clinical)
+    if multitask:
+        settings = settings.with_multitask()
     with needing_the_train_extra():
         from neurorad.training import run
 

@@ -16,6 +16,7 @@ from neurorad.training.explanations import explanations
 from neurorad.training.fusion import DROPOUT
 from neurorad.training.mask_origins import PREFIX, on_predicted_masks, overlap_figures
 from neurorad.training.measuring import measure_patients, measure_predicted
+from neurorad.training.multitask_study import study_multitask
 from neurorad.training.outputs import Outputs
 from neurorad.training.patients import Exit, Patient, first_left_out
 from neurorad.training.recipe import ClassifierRecipe
@@ -40,6 +41,8 @@ def train_classifier(
     """
     drawn = any(one.case.mask for one in patients if one.part != Part.TEST)
     origin = MaskOrigin.DRAWN if drawn else MaskOrigin.PREDICTED
+    if recipe.multitask.enabled and not drawn:
+        raise InputError("The multi-task network learns from drawn masks; give the cohort a mask column.")
     for patient in patients:  # whatever segmenter training made of them
         patient.exit, patient.left_out = None, ""
     measured = measure_patients(patients, bundle)
@@ -88,17 +91,21 @@ def train_classifier(
         "Location": LOCATION_NAMES,
         "Clinical": [one.name for one in recipe.clinical],
     }
+    multitask = [study_multitask(analysis, recipe.multitask)] if recipe.multitask.enabled else []
+    fitting = " ".join([_fitting(recipe), *(one.methods for one in multitask)])
     sections = [
         summary(analysis, figures),
-        methods(analysis, _measuring(bundle.manifest.features, origin), _fitting(recipe)),
+        methods(analysis, _measuring(bundle.manifest.features, origin), fitting),
         study_flow(analysis, patients),
         group_tables(patients, admitted, recipe.outcome_column),
-        *model_sections(analysis),
+        *model_sections(analysis, [one.scored for one in multitask]),
         Section("Sites and masks", subgroups),
         explanations(findings, sources, seed),
+        *(one.section for one in multitask),
     ]
+    metrics = analysis.metrics() | ({"multitask": multitask[0].metrics} if multitask else {})
     return bundle, Outputs(
-        figures, sections, {"auc": figures[0].model_dump()} | analysis.metrics(), feature_rows(measured)
+        figures, sections, {"auc": figures[0].model_dump()} | metrics, feature_rows(measured)
     )
 
 

@@ -8,6 +8,7 @@ from neurorad.core.manifest import Record, SegmenterSettings
 class MultiTaskRecipe(Record):
     """The defaults are the paper's (sections 2.6 to 2.8), which gives no batch or voxel size."""
 
+    enabled: bool = False  # it is slow without a GPU
     widths: tuple[PositiveInt, ...] = Field(
         (32, 64, 128, 256, 512), min_length=2
     )  # the last is the bottleneck

@@ -11,6 +11,7 @@ from neurorad.core.bundle import first_problem, shipped_models
 from neurorad.core.errors import InputError
 from neurorad.core.manifest import ClinicalVariable, FeatureSettings, ModelName, Record
 from neurorad.features.names import FEATURE_NAMES
+from neurorad.training.multitask_recipe import MultiTaskRecipe
 from neurorad.training.segmenter_recipe import SegmenterRecipe, Share
 
 LesionModel = Literal["A", "B", "C", "C-literal", "D", "logistic", "clinical"]
@@ -66,6 +67,7 @@ class ClassifierRecipe(StudySettings):
     weight_decay: float = Field(1e-4, ge=0, le=1)
     input_noise: float = Field(0.02, ge=0, le=10)
     class_weights: bool = False  # they distort the probabilities
+    multitask: MultiTaskRecipe = MultiTaskRecipe()
 
     @property
     def runnable_models(self) -> list[LesionModel]:
@@ -115,6 +117,13 @@ class Recipe(Record):
             "licence": f"Not stated. {reused}".strip(),
         }
         return self.model_copy(update=about | {"limits": (), "earlier_test_scorings": 0})
+
+    def with_multitask(self) -> Self:
+        """Return this recipe with its multi-task network turned on."""
+        if not isinstance(study := self.classifier, ClassifierRecipe):
+            raise InputError(f"The recipe {self.name} is no lesion study, so it has no multi-task network.")
+        multitask = study.multitask.model_copy(update={"enabled": True})
+        return self.model_copy(update={"classifier": study.model_copy(update={"multitask": multitask})})
 
     def with_columns(self, outcome: str | None, clinical: Sequence[str] | None) -> Self:
         """Return this recipe with other columns. A variable that it declares keeps its unit and range."""
