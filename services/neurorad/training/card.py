@@ -8,11 +8,16 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from neurorad.core.manifest import Manifest
 from neurorad.core.result import NOTICE
 from neurorad.training.patients import Patient
-from neurorad.training.recipe import Recipe
+from neurorad.training.recipe import BaseRecipe
 
 
 def model_card(
-    manifest: Manifest, recipe: Recipe, patients: Sequence[Patient], seed: int, scorings: int, model: object
+    manifest: Manifest,
+    recipe: BaseRecipe,
+    patients: Sequence[Patient],
+    seed: int,
+    scorings: int,
+    model: object,
 ) -> str:
     """Return the card as Markdown. It counts patients and names none."""
     counts = Counter(

@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, Self, get_args
+from typing import Annotated, Literal, Self, get_args
 
 import yaml
-from pydantic import Field, PositiveInt, ValidationError, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, model_validator
 
 from neurorad.core.bundle import first_problem, shipped_models
 from neurorad.core.errors import InputError
-from neurorad.core.manifest import ClinicalVariable, FeatureSettings, ModelName, Record
+from neurorad.core.inputs import ROLES
+from neurorad.core.manifest import ClinicalVariable, FeatureSettings, ModelName, NetworkSettings, Record
 from neurorad.features.names import FEATURE_NAMES
+from neurorad.features.regional import map_of
 from neurorad.training.multitask_recipe import MultiTaskRecipe
 from neurorad.training.segmenter_recipe import SegmenterRecipe, Share
 
@@ -81,7 +83,45 @@ class ClassifierRecipe(StudySettings):
         return self
 
 
-class Recipe(Record):
+class SelectionSettings(Record):
+    """The chain that picks a RadScore's inputs. The defaults are the network paper's."""
+
+    max_missing: float = Field(0.3, ge=0, lt=1)
+    max_correlation: float = Field(0.85, gt=0, lt=1)
+    screened: int = Field(25, ge=1, le=200)  # by Mann-Whitney
+    c_range: tuple[PositiveFloat, PositiveFloat] = (1e-3, 10**1.3)  # of the elastic net, as in scikit-learn
+    c_steps: int = Field(35, ge=2, le=200)
+    l1_ratios: tuple[Annotated[float, Field(ge=0, le=1)], ...] = Field(
+        (0.4, 0.5, 0.6, 0.7, 0.8), min_length=1
+    )
+    folds: int = Field(5, ge=2, le=20)
+    keep: int = Field(10, ge=1, le=50)
+
+    @model_validator(mode="after")
+    def _range_rises(self) -> Self:
+        if self.c_range[0] >= self.c_range[1]:
+            raise ValueError("c_range is [lowest, highest]")
+        return self
+
+
+class SelectionRecipe(StudySettings):
+    """A network study."""
+
+    selection: SelectionSettings = SelectionSettings()
+    bootstraps: int = Field(1000, ge=0, le=100_000)  # for the optimism of the final inputs
+    selection_bootstraps: int = Field(200, ge=0, le=100_000)  # and with the selection repeated
+    adjust_for: str = "mean_fd"  # a column; without it, the displacement measured from BOLD
+
+    @model_validator(mode="after")
+    def _no_column_is_named_like_a_feature(self) -> Self:
+        if any(map_of(variable.name) or variable.name.casefold() in ROLES for variable in self.clinical):
+            raise ValueError("a clinical variable has the name of a regional feature or of an image column")
+        return self
+
+
+class BaseRecipe(Record):
+    """What the recipes of both pipelines hold."""
+
     name: ModelName
     description: str
     population: str
@@ -90,31 +130,16 @@ class Recipe(Record):
     limits: tuple[str, ...] = ()  # for the model card
     earlier_test_scorings: int = Field(0, ge=0)  # how often earlier runs were scored on these test patients
     split: SplitSettings = SplitSettings()
-    segmenter: SegmenterRecipe | str  # how to train one, or the name or folder of a bundle that has one
-    features: FeatureSettings = FeatureSettings()
-    classifier: ClassifierRecipe | None = None
-
-    @model_validator(mode="after")
-    def _has_work_to_do(self) -> Self:
-        if isinstance(self.segmenter, str) and self.classifier is None:
-            raise ValueError("it trains neither a segmenter nor a classifier")
-        if not (self.split.validation or self.split.file):
-            raise ValueError("split.validation must be above 0, since networks stop training on it")
-        return self
+    classifier: StudySettings | None = None
 
     def for_other_data(self) -> Self:
         """Return this recipe without its name and its account of the data, which would now be false."""
-        reused = (
-            "Its segmenter keeps the terms of the bundle that it came from."
-            if isinstance(self.segmenter, str)
-            else ""
-        )
         about = {
             "name": "custom",
             "description": "Trained on a site's own cohort. Copy the recipe to name and describe it.",
             "population": "Not stated: patients like those of the training cohort.",
             "data": "A site's own cohort.",
-            "licence": f"Not stated. {reused}".strip(),
+            "licence": "Not stated.",
         }
         return self.model_copy(update=about | {"limits": (), "earlier_test_scorings": 0})
 
@@ -143,12 +168,56 @@ class Recipe(Record):
                 declared.get(name.casefold(), ClinicalVariable(name=name)) for name in clinical
             ]
         try:
-            return recipe.model_copy(update={"classifier": ClassifierRecipe.model_validate(settings)})
+            return recipe.model_copy(update={"classifier": self.classifier.model_validate(settings)})
         except ValidationError as error:
             raise InputError(f"The columns cannot be used: {first_problem(error)}.") from error
 
 
-def load_recipe(name_or_file: str) -> Recipe:
+class Recipe(BaseRecipe):
+    """For the lesion pipeline."""
+
+    segmenter: SegmenterRecipe | str  # how to train one, or the name or folder of a bundle that has one
+    features: FeatureSettings = FeatureSettings()
+    classifier: ClassifierRecipe | None = None
+
+    @model_validator(mode="after")
+    def _has_work_to_do(self) -> Self:
+        if isinstance(self.segmenter, str) and self.classifier is None:
+            raise ValueError("it trains neither a segmenter nor a classifier")
+        if not (self.split.validation or self.split.file):
+            raise ValueError("split.validation must be above 0, since networks stop training on it")
+        return self
+
+    def for_other_data(self) -> Self:
+        recipe, reused = (
+            super().for_other_data(),
+            "Its segmenter keeps the terms of the bundle that it came from.",
+        )
+        licence = f"{recipe.licence} {reused}" if isinstance(self.segmenter, str) else recipe.licence
+        return recipe.model_copy(update={"licence": licence})
+
+
+class AtlasFiles(Record):
+    image: Path  # of labels, in MNI space; relative to the recipe
+    names: Path
+
+
+class NetworkRecipe(BaseRecipe):
+    """For the network pipeline."""
+
+    split: SplitSettings = SplitSettings(validation=0, test=0.3)
+    networks: NetworkSettings
+    atlas: AtlasFiles | None = None  # in place of AAL
+    classifier: SelectionRecipe
+
+    @model_validator(mode="after")
+    def _has_its_atlas(self) -> Self:
+        if self.networks.atlas != "aal" and not self.atlas:
+            raise ValueError("another atlas than AAL needs `atlas: {image: FILE, names: FILE}`")
+        return self
+
+
+def load_recipe(name_or_file: str) -> Recipe | NetworkRecipe:
     """Return a shipped recipe by name, or the one in a YAML file."""
     shipped = {path.stem: path for path in shipped_models().glob("*.yaml")}
     path = shipped.get(name_or_file, Path(name_or_file))
@@ -157,11 +226,16 @@ def load_recipe(name_or_file: str) -> Recipe:
             f"There is no recipe {name_or_file!r}; give a YAML file or one of {', '.join(sorted(shipped))}."
         )
     try:
-        recipe = Recipe.model_validate(yaml.safe_load(path.read_bytes()))
+        settings = yaml.safe_load(path.read_bytes())
+        for_networks = isinstance(settings, dict) and "networks" in settings
+        recipe = NetworkRecipe.model_validate(settings) if for_networks else Recipe.model_validate(settings)
     except yaml.YAMLError as error:
         raise InputError(f"The recipe is not valid YAML: {' '.join(str(error).split())}") from error
     except ValidationError as error:
         raise InputError(f"The recipe cannot be used: {first_problem(error)}.") from error
+    if isinstance(recipe, NetworkRecipe) and recipe.atlas:
+        atlas = AtlasFiles(image=path.parent / recipe.atlas.image, names=path.parent / recipe.atlas.names)
+        recipe = recipe.model_copy(update={"atlas": atlas})
     if recipe.split.file:
         split = recipe.split.model_copy(update={"file": path.parent / recipe.split.file})
         return recipe.model_copy(update={"split": split})

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from neurorad.core.bundle import Bundle
+from neurorad.core.inputs import LESION_ROLES, NETWORK_ROLES
 from neurorad.core.manifest import Manifest, Pipeline, SegmenterSettings
 from neurorad.evaluation.document import Section
 from neurorad.formats.tables import write_table
@@ -14,28 +15,34 @@ from neurorad.training.classifier_study import train_classifier
 from neurorad.training.cohort_sections import figures_table, flow
 from neurorad.training.enrolment import assign_parts
 from neurorad.training.leaks import refuse_leaks
+from neurorad.training.network_study import train_networks
 from neurorad.training.outputs import MODEL, Outputs, drafting, earlier_test_scorings
 from neurorad.training.patients import Patient, read_patients
-from neurorad.training.recipe import Recipe
+from neurorad.training.recipe import BaseRecipe, NetworkRecipe, Recipe
 from neurorad.training.segmenter_recipe import SegmenterRecipe
 from neurorad.training.segmenter_study import score_segmenter, train_segmenter
 from neurorad.training.split import SEGMENTER_SPLIT, Part, read_split, shipped_split
 
 
 def train(
-    recipe: Recipe, cohorts: Sequence[Path], out: Path, seed: int = 0, skip_test: bool = False
+    recipe: Recipe | NetworkRecipe, cohorts: Sequence[Path], out: Path, seed: int = 0, skip_test: bool = False
 ) -> tuple[Bundle, list[Patient]]:
     """Write `model/`, `report.html`, `predictions.csv` and `metrics.json` into `out`.
 
     `skip_test` leaves the test patients unmeasured, for trying settings without wearing them out.
     """
     study = recipe.classifier
-    source = load_model(recipe.segmenter).bundle if isinstance(recipe.segmenter, str) else None
+    segmenter = recipe.segmenter if isinstance(recipe, Recipe) else None
+    source = load_model(segmenter).bundle if isinstance(segmenter, str) else None
     if source:
         source.require(Pipeline.LESIONS)
-    needs = ["flair"] if source else ["flair", "mask"]
+    needs = ["flair"] if source else ["flair", "mask"] if segmenter else []
     enrolled = read_patients(
-        cohorts, study.outcome_column if study else None, study.clinical if study else (), needs
+        cohorts,
+        study.outcome_column if study else None,
+        study.clinical if study else (),
+        needs,
+        LESION_ROLES if segmenter else NETWORK_ROLES,
     )
     segmenter_parts = assign_parts(enrolled, recipe.split, out, seed, source)
     patients = [one for one in enrolled if not (skip_test and one.part == Part.TEST)]
@@ -52,11 +59,14 @@ def train(
 
     with drafting(out, cohorts) as draft:
         (folder := draft / MODEL).mkdir()
-        bundle, outputs = _with_segmenter(recipe, source, patients, folder, out, seed)
-        if study:
-            segmenter_figures = outputs.figures
-            bundle, outputs = train_classifier(patients, bundle, study, seed)
-            outputs.figures += segmenter_figures
+        if isinstance(recipe, NetworkRecipe):
+            bundle, outputs = train_networks(patients, recipe, folder, seed)
+        else:
+            bundle, outputs = _with_segmenter(recipe, source, patients, folder, out, seed)
+            if recipe.classifier:
+                segmenter_figures = outputs.figures
+                bundle, outputs = train_classifier(patients, bundle, recipe.classifier, seed)
+                outputs.figures += segmenter_figures
         manifest = Bundle.seal(
             folder, bundle.manifest.model_copy(update={"performance": tuple(outputs.figures)})
         ).manifest
@@ -65,7 +75,7 @@ def train(
         outputs.metrics["test_scorings"] = scorings
         outputs.sections.append(_about(recipe, scorings))
         outputs.write(draft, f"{recipe.name}: training report", enrolled)
-        if segmenter_parts:
+        if segmenter and segmenter_parts:
             write_table(
                 draft / SEGMENTER_SPLIT, ({"id": id_, "split": part} for id_, part in segmenter_parts.items())
             )
@@ -96,7 +106,7 @@ def _manifest(recipe: Recipe, segmenter: SegmenterSettings) -> Manifest:
     return Manifest(segmenter=segmenter, **shared)
 
 
-def _about(recipe: Recipe, scorings: int) -> Section:
+def _about(recipe: BaseRecipe, scorings: int) -> Section:
     facts = {"Population": recipe.population, "Data": recipe.data, "Licence": recipe.licence}
     scored = f"Runs that have scored these test patients, as far as is known: {scorings}."
     return Section(
