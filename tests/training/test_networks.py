@@ -3,13 +3,16 @@ import pytest
 import torch
 from safetensors.torch import load
 
+from neurorad.classification.classifier import input_row
 from neurorad.core.manifest import SegmenterSettings
 from neurorad.core.onnx import Runtime, open_session
 from neurorad.model import load_model
 from neurorad.preprocessing.prepare import prepare
 from neurorad.segmentation.view import View
-from neurorad.training.classifier import Standardiser
+from neurorad.training.classifier import Classifier, Standardiser
 from neurorad.training.export import to_onnx
+from neurorad.training.fusion import GatedFusion
+from neurorad.training.table import Table
 from neurorad.training.unetpp import UNetPlusPlus
 
 CPU = Runtime("cpu")
@@ -58,6 +61,17 @@ def test_the_shipped_segmenter_agrees_with_torch(synthetic):
             open_session(bundle.read("segmenter.onnx"), CPU).run(None, {"slices": slices})[0] - expected
         ).max()
         < 1e-4
+    )
+
+
+def test_the_shipped_classifier_agrees_with_torch(synthetic):
+    model = load_model("glioma-grade")
+    result = model.predict(*synthetic, {"age": 54})
+    row = input_row(model.bundle.manifest.classifier.inputs, result.features, {"age": 54})[None]
+    network = Classifier(Table((), row, None, None, None), GatedFusion(110, 11, 1))
+    network.load_state_dict(load(model.bundle.read("classifier.safetensors")))
+    assert result.risk.probability == pytest.approx(
+        network(torch.from_numpy(row))[0].sigmoid().item(), abs=1e-6
     )
 
 

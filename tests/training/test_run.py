@@ -78,7 +78,7 @@ def test_both_networks_learn_what_was_planted(run):
     assert next(one for one in metrics["figures"] if one["metric"].startswith("Dice per"))["value"] > 0.8
 
 
-def test_the_server_gives_each_patient_what_predictions_csv_says(run, tmp_path):
+def test_the_bundle_serves_each_patient_what_predictions_csv_says(run):
     rows = table(run / "predictions.csv")
     assert [rows[f"p{number}"]["status"] for number in (50, 51, 53, 55)] == [
         "no_lesion",

@@ -4,12 +4,15 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.stats import rankdata
 
 from neurorad.classification.shapley import mean_steps, walk_steps
 from neurorad.evaluation.discrimination import auc
 
 Rows = NDArray[np.float32]  # (patient, input)
 PERMUTATIONS, BACKGROUND = 10, 50  # the lesion paper's, section 2.8
+CLUSTERED = 0.7
 EXPLAINED = 60  # patients in a beeswarm; more dots would not change it
 
 
@@ -50,3 +53,17 @@ def shap_values(
         between = logits(walk_steps(background[:, None], row, ranks)) if count > 1 else np.empty(0)
         values[number] = mean_steps(starts[:, None], between, ends[number], ranks)
     return values
+
+
+def correlated(rows: Rows) -> list[NDArray[np.intp]]:
+    """Return the columns in clusters, joined while their mean absolute rank correlation is `CLUSTERED`."""
+    count = rows.shape[1]
+    if count == 1:
+        return [np.arange(1)]
+    centred = np.nan_to_num(
+        rankdata(rows, axis=0, nan_policy="omit") - (np.isfinite(rows).sum(axis=0) + 1) / 2
+    )
+    units = centred / np.linalg.norm(centred, axis=0).clip(min=1e-9)
+    distances = (1 - np.abs(units.T @ units))[np.triu_indices(count, 1)].clip(min=0)
+    labels = fcluster(linkage(distances, "average"), 1 - CLUSTERED, "distance")
+    return [np.flatnonzero(labels == label) for label in dict.fromkeys(labels.tolist())]

@@ -94,7 +94,9 @@ def group_tables(patients: Sequence[Patient], analysed: Sequence[Measured], outc
             tables, notes = [], [f"The groups could not be compared: {error}"]
     for table in tables:
         shown = 15 if table.name == "features" else None
-        blocks.append(Listing(f"cohort-{table.name}", f"{table.title}. {table.method}", table.rows, shown))
+        # A row without a p-value is a level of the variable above it.
+        listed = [row if row["p"] else row | {"Variable": f"    {row['Variable']}"} for row in table.rows]
+        blocks.append(Listing(f"cohort-{table.name}", f"{table.title}. {table.method}", listed, shown))
         blocks += map(Caution, table.warnings)
     notes = [note for note in notes if not note.endswith(" is empty.")]
     return Section("The cohort", [*blocks, *[" ".join(notes)] * bool(notes)])

@@ -40,6 +40,7 @@ def leave_out_the_seen(patients: Sequence[Patient], bundle: Bundle) -> list[str]
         )
     for one in patients:
         if one.person in seen:
+            one.part = Part.TRAIN
             one.leave_out(Exit.TRAINED_ON)
 
     warnings = []
