@@ -110,6 +110,15 @@ def test_small_untied_groups_get_the_exact_mann_whitney_p():
     assert mann_whitney_p(np.arange(10.0), np.arange(10.0) + 10) == pytest.approx(2 / comb(20, 10))
 
 
+def test_the_odds_of_a_measurement_in_hundredths_are_per_hundredth():
+    outcome = np.arange(100) % 2 == 1
+    values = 3 * (np.random.default_rng(0).normal(size=100) + outcome)
+    whole, small = (
+        cohort_tables([Variable("fd", each)], outcome, GROUPS)[1].rows[0] for each in (values, values / 100)
+    )
+    assert small == whole | {"Variable": "fd, per 0.01"}
+
+
 def test_separation_is_named_and_firths_estimate_adds_a_half_to_each_cell():
     paralysis, outcome = from_counts([76, 7], [64, 0])
     odds = cohort_tables([paralysis], outcome, GROUPS)[1]

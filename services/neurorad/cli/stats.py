@@ -38,10 +38,7 @@ def stats(
     page = write_statistics(out, tables, notes, [cohort, *(features or ())])
     for table in tables:
         print(table.title)
-        lines = [list(row) for row in table.rows[:1]]
-        for row in table.rows[:_SHOWN]:
-            name, *cells = row.values()
-            lines.append([name if row["p"] else f"  {name}", *cells])
+        lines = [list(row) for row in table.rows[:1]] + [list(row.values()) for row in table.rows[:_SHOWN]]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         for line in lines:
             print("  " + "  ".join(map(str.ljust, line, widths)).rstrip())

@@ -77,7 +77,8 @@ def feature_table(
             | {"adjusted_p": fit.p, "q": rate}
         )
     held = ", ".join(covariate.name for covariate in covariates)
-    untested = [feature.name for feature, fit in fits if not fit]
+    # A region's voxel count is the same for everyone by definition.
+    untested = [feature.name for feature, fit in fits if not fit and not feature.name.endswith("_count")]
     return GroupTable(
         "features",
         f"Measurements adjusted for {held}" if held else "Measurements compared",
@@ -120,18 +121,26 @@ def _odds_table(
         warnings.append("No model was fitted: there is no variable to enter.")
     rows: list[dict[str, str]] = []
     values: list[dict[str, object]] = []
+    measured = {each.name for each in entered if not each.levels}
     for term in model.terms if model else ():
+        # A whole unit of a measurement that varies by hundredths, or by thousands, gives an unreadable ratio.
+        step = (
+            1.0
+            if 0.1 <= term.spread < 1000 or term.name not in measured
+            else 10 ** np.floor(np.log10(term.spread))
+        )
         with np.errstate(over="ignore"):
-            ratio, low, high = np.exp([term.log_odds, term.low, term.high]).tolist()
+            ratio, low, high = np.exp(step * np.array([term.log_odds, term.low, term.high])).tolist()
         interval = _interval(ratio, low, high, min(1, high - low, 10 * low))
-        rows.append({"Variable": term.name, "Odds ratio [95% CI]": interval, "p": p_text(term.p)})
+        name = term.name if step == 1 else f"{term.name}, per {step:g}"
+        rows.append({"Variable": name, "Odds ratio [95% CI]": interval, "p": p_text(term.p)})
         values.append(
-            {"variable": term.name, "odds_ratio": ratio, "low": low, "high": high, "p": term.p}
-            | {"log_odds": term.log_odds, "standard_error": term.standard_error}
+            {"variable": term.name, "per": step, "odds_ratio": ratio, "low": low, "high": high, "p": term.p}
+            | {"log_odds": step * term.log_odds, "standard_error": step * term.standard_error}
         )
     firth = model is not None and model.separated
     method = (
-        f"Odds of {groups[1]}, for one unit of a measurement, from one logistic model{patients}. "
+        f"Odds of {groups[1]}, per unit of a measurement unless stated, from one logistic model{patients}. "
         + ("Intervals and p are by Firth's penalised likelihood. " if firth else "")
         + ("" if firth else "Intervals are by profile likelihood and p is Wald's. ")
         + (
@@ -185,7 +194,8 @@ def _printed(comparison: Comparison, outcome: NDArray[np.bool_], groups: Groups)
     ]
     if levels in (("0", "1"), ("no", "yes")):
         return [row(f"{name}: {levels[1]}", shares[1])]
-    return [row(name, ["", ""]), *(row(*pair, first=False) for pair in zip(levels, shares, strict=True))]
+    below = (row(f"    {level}", cells, first=False) for level, cells in zip(levels, shares, strict=True))
+    return [row(name, ["", ""]), *below]
 
 
 def _exact(comparison: Comparison) -> list[dict[str, object]]:

@@ -54,7 +54,7 @@ def nomogram_plot(nomogram: Nomogram, names: Sequence[str], inputs: Floats) -> C
         for column in range(len(names)):
             ends = np.array([nomogram.safest[column], nomogram.riskiest[column]])
             length = float(nomogram.points(column, ends)[1])
-            round_values = MaxNLocator(max(2, int(length / 9)), steps=[1, 2, 5, 10]).tick_values(
+            round_values = MaxNLocator(max(3, int(length / 6)), steps=[1, 2, 5, 10]).tick_values(
                 *sorted(ends)
             )
             ticks = np.array([tick for tick in round_values if ends.min() <= tick <= ends.max()])

@@ -26,6 +26,7 @@ class Term:
     """Log odds for one unit of a measurement, or for a level against the reference."""
 
     name: str
+    spread: float  # the column's SD
     log_odds: float
     standard_error: float
     low: float
@@ -104,4 +105,4 @@ def _term(
 
     low, high = limit(-error), limit(error)
     p = chi2.sf(2 * drop(0) if firth else (weights[at] / error) ** 2, 1)
-    return Term(name, weights[at] / scale, error / scale, low / scale, high / scale, float(p))
+    return Term(name, scale, weights[at] / scale, error / scale, low / scale, high / scale, float(p))

@@ -22,7 +22,12 @@ from neurorad.training.explanations import explanations
 from neurorad.training.measuring import Measured, measure_patients
 from neurorad.training.outputs import Outputs
 from neurorad.training.patients import Exit, Patient, first_left_out
-from neurorad.training.radscore_sections import added_value, internal_validation, radscore_section
+from neurorad.training.radscore_sections import (
+    added_value,
+    beside_the_clinical_model,
+    internal_validation,
+    radscore_section,
+)
 from neurorad.training.recipe import NetworkRecipe, SelectionRecipe
 from neurorad.training.selection import fit_selected
 from neurorad.training.split import Part
@@ -62,7 +67,10 @@ def train_networks(
     head = summary(analysis, figures)
     validation, optimism = internal_validation(analysis, settings)
     sections = [
-        Section(head.title, [head.blocks[0], *map(Caution, left_out), *head.blocks[1:]]),
+        Section(
+            head.title,
+            [head.blocks[0], *beside_the_clinical_model(analysis), *map(Caution, left_out), *head.blocks[1:]],
+        ),
         methods(analysis, _measuring(bundle.networks, origins), _fitting(settings)),
         study_flow(analysis, patients),
         group_tables(patients, admitted, settings.outcome_column),

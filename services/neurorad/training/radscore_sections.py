@@ -14,11 +14,12 @@ from neurorad.core.variable import Variable
 from neurorad.evaluation.brain_picture import brain_picture
 from neurorad.evaluation.discrimination import auc, delong
 from neurorad.evaluation.document import Block, Caution, Listing, Plot, Section
+from neurorad.evaluation.figures import auc_figure
 from neurorad.evaluation.group_tables import feature_table, p_text
 from neurorad.evaluation.logistic import Floats, with_intercept
 from neurorad.evaluation.nomogram import Nomogram, nomogram_plot
 from neurorad.evaluation.optimism import optimism, resamples
-from neurorad.evaluation.sections import Outcome, counted, enough
+from neurorad.evaluation.sections import Outcome, counted, enough, with_interval
 from neurorad.features.regional import map_of
 from neurorad.formats.variables import Sheet
 from neurorad.training.analysis import Analysis
@@ -123,10 +124,21 @@ def added_value(analysis: Analysis) -> Section:
             added,
         ),
     ]
-    gain = delong(outcome, chosen.risk[tested], baseline.risk[tested])
-    if gain.low <= 0:
-        blocks.insert(0, Caution("This cohort does not show that imaging adds to the clinical values."))
     return Section("Imaging and clinical values", blocks)
+
+
+def beside_the_clinical_model(analysis: Analysis) -> list[Block]:
+    """Return, for the summary, what the clinical values reach alone on the headline's patients."""
+    (rows, model), baseline = analysis.headline, analysis.findings.trials.get("clinical")
+    if baseline is None:
+        return []
+    outcome = analysis.findings.table.outcome[rows]
+    risk = (baseline.risk if analysis.test_set_leads else baseline.out_of_fold)[..., rows]
+    text = f"The clinical values alone reach {with_interval(auc_figure('', '', outcome, risk))}."
+    repeats = zip(np.atleast_2d(model.risk[..., rows]), np.atleast_2d(risk), strict=True)
+    if np.median([delong(outcome, *pair).low for pair in repeats]) > 0:
+        return [text]
+    return [Caution(f"{text} This cohort does not show that imaging adds to them.")]
 
 
 @threadpool_limits.wrap(1)  # type: ignore[untyped-decorator]
