@@ -11,7 +11,10 @@ import neurorad
 from neurorad.core.bundle import Bundle, ModelStore, shipped_models
 from neurorad.core.errors import BundleError, InputError
 from neurorad.core.manifest import Manifest
+from neurorad.core.model_info import ModelInfo
 from neurorad.formats.cohort import read_cohort
+from neurorad.formats.results.findings import Findings
+from neurorad.report.study import render_report
 from tests.networks import WEIGHTS, cut, risk_bundle
 
 # AAL's published numbers for the left side; the right side's is one more.
@@ -120,3 +123,14 @@ def test_a_cohorts_network_columns_are_paths_and_not_clinical_values(tmp_path):
     assert cohort.cases[0].images == {"t1": tmp_path / "t1.nii", "bold_json": tmp_path / "b.json"}
     assert cohort.cases[0].values == {"age": "30"}
     assert "The t1 file does not exist in row 2" in cohort.problems
+
+
+def test_a_failed_check_withholds_a_risk_and_stands_out_where_there_is_none(model, reho_file, tmp_path):
+    low = cut(reho_file, tmp_path / "low.nii", above_mm=20)
+    risky = neurorad.Model(risk_bundle(tmp_path / "risk")).predict(reho=low, clinical={"age": 14})
+    assert (risky.status, risky.risk) == ("risk_withheld", None)
+    assert "of the brain is covered" in risky.messages[0]
+    measured = model.predict(reho=low)
+    assert measured.to_dict()["networks"]["concerns"] == [risky.messages[0]]
+    assert "Check failed" in render_report(measured)
+    assert "a quality check failed" in Findings(ModelInfo.of(model.bundle), result=measured).headline

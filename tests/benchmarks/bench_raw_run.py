@@ -3,12 +3,11 @@
 import os
 import tempfile
 import time
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
 
 import httpx
-import psutil
 
 import neurorad
 from neurorad.launcher import running
@@ -17,7 +16,7 @@ from tests.benchmarks.timing import print_table
 from tests.networks import raw_files, raw_processes
 from tests.stack import wait_for
 
-ROUNDS = 5
+ROUNDS = 3
 
 
 def main(data):
@@ -50,27 +49,27 @@ def main(data):
                 wait_for(lambda run=run: not run.is_running(), interval_s=0.005)
                 freed_s.append(time.perf_counter() - start)
 
-            start, (job, run), peak = time.perf_counter(), start_run(), 0
-            while (state := http.get(job).json())["state"] == "queued":
-                with suppress(psutil.NoSuchProcess):
-                    peak, cpu_s = max(peak, run.memory_info().rss), sum(run.cpu_times()[:4])
-                time.sleep(0.1)
-            whole_s, features = time.perf_counter() - start, state["revisions"][0]["result"]["features"]
+            # From the upload to the report, which the gateway draws.
+            throughout = []
+            with ThreadPoolExecutor(1) as pool:
+                starting = pool.submit(start_run)
+                while not starting.done() or http.get(starting.result()[0]).json()["state"] == "queued":
+                    throughout.append(flair_ms())
+                    time.sleep(0.5)
+            features = http.get(starting.result()[0]).json()["revisions"][0]["result"]["features"]
+            assert sum(value is not None for value in features.values()) == 294
 
     print_table(
         [f"Load average {os.getloadavg()[0]:.1f}", "Median", "Largest"],
         [
             ["A FLAIR request alone, ms", median(alone), max(alone)],
-            ["The same during a raw run, ms", median(beside), max(beside)],
-            ["Ratio", f"{median(beside) / median(alone):.2f}", ""],
+            ["During registration, ms", median(beside), max(beside)],
+            ["Throughout a whole job, ms", median(throughout), max(throughout)],
+            ["Registration over alone", f"{median(beside) / median(alone):.2f}", ""],
             [
                 "From deleting the job to the end of its process, s",
                 f"{median(freed_s):.2f}",
                 f"{max(freed_s):.2f}",
             ],
         ],
-    )
-    print_table(
-        ["A whole job", "Features", "Upload to report, s", "The run's CPU, s", "Its memory, MB"],
-        [["raw-fmri", sum(value is not None for value in features.values()), whole_s, cpu_s, peak / 1e6]],
     )

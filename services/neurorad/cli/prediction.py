@@ -39,7 +39,9 @@ class _Kind(NamedTuple):
 
 _KINDS = {
     Pipeline.LESIONS: _Kind(LESION_ROLES, ("flair",), ("volume_ml", "count")),
-    Pipeline.NETWORKS: _Kind(NETWORK_ROLES, ("t1", "bold", "alff", "reho"), ("maps", "mean_fd_power_mm")),
+    Pipeline.NETWORKS: _Kind(
+        NETWORK_ROLES, ("t1", "bold", "alff", "reho"), ("maps", "checks_failed", "mean_fd_power_mm")
+    ),
 }
 
 
@@ -168,11 +170,12 @@ def showing_steps() -> Iterator[None]:
 def _row(answer: dict[str, Any], lesions: bool) -> dict[str, object]:
     lesion, networks, risk, model = (answer.get(key) or {} for key in ("lesion", "networks", "risk", "model"))
     maps = ", ".join(f"{kind} ({origin})" for kind, origin in networks.get("maps", {}).items())
+    checks = {"checks_failed": len(networks["concerns"])} if networks else {}
     found = {name: lesion.get(name) for name in ("volume_ml", "count", "origin")}
     return {
         "id": answer["id"],
         "status": answer["status"],
-        **(found if lesions else {"maps": maps, **(networks.get("motion") or {})}),
+        **(found if lesions else {"maps": maps, **checks, **(networks.get("motion") or {})}),
         **{name: risk.get(name) for name in ("probability", "positive")},
         "messages": " ".join(answer["messages"]),
         "model": model.get("name"),

@@ -164,10 +164,17 @@ def _coverage(coverage: Coverage) -> Image.Image:
 
 
 def _brain_figure(rows: int, key_in: float = 0) -> tuple[Figure, Sequence[Sequence[Axes]]]:
-    height_in = 2.15 * rows + key_in
+    height_in = 2.1 * rows + 0.12 + key_in
     figure = Figure((_WIDTH_IN, height_in), _DPI, facecolor="black")
     widths = [abs(np.subtract(*_SPANS_MM[_ACROSS[axis][0]])) for axis, _ in _CUTS]
-    edges = {"left": 0, "right": 1, "top": 1, "bottom": key_in / height_in, "wspace": 0, "hspace": 0}
+    edges = {
+        "left": 0,
+        "right": 1,
+        "top": 1 - 0.12 / height_in,
+        "bottom": key_in / height_in,
+        "wspace": 0,
+        "hspace": 0,
+    }
     grid = figure.subplots(rows, len(_CUTS), squeeze=False, width_ratios=widths, gridspec_kw=edges)
     for row in grid:
         for axes, (axis, at_mm) in zip(row, _CUTS, strict=True):

@@ -44,7 +44,8 @@ class Findings:
         if (result := self.result) is None:
             return "Not analysed"
         if isinstance(result, NetworkResult):
-            return f"{sum(value is not None for value in result.features.values())} regional features"
+            defined = sum(value is not None for value in result.features.values())
+            return f"{defined} regional features" + "; a quality check failed" * bool(result.maps.concerns)
         if not result.count:
             return "No lesion found"
         lesions, ml = f"{result.count} lesion{'s' * (result.count > 1)}", result.volume_ml
