@@ -194,7 +194,7 @@ def test_pictures_give_the_scans_result_with_their_layout_and_no_millilitres_wit
     layout = {"spacing": image.geometry.axial().spacing_mm[::-1], "slice_order": "head-to-foot"}
     expected, result = model.predict(image, mask, AGE), model.predict(scan, drawn, AGE, **layout)
     assert result.volume_ml == pytest.approx(expected.volume_ml)
-    assert result.risk.probability == pytest.approx(expected.risk.probability, abs=1e-4)
+    assert result.features == pytest.approx(expected.features, rel=1e-4, abs=1e-4)
 
     for source in (scan, neurorad.read(scan)):
         result = model.predict(source, drawn, AGE)

@@ -26,12 +26,16 @@ from neurorad.core.result import (
 )
 from neurorad.core.scan import Scan
 from neurorad.core.study import Clinical, Study
-from neurorad.core.volume import Mask
+from neurorad.core.volume import Mask, MaskOrigin, ScanOrigin
 from neurorad.features.names import FEATURES
 from neurorad.features.regional import map_of
 
 Answer = TypeVar("Answer")
 _MAX_CUT_MM2 = 300.0
+_SCANS = {
+    ScanOrigin.VOLUME: "scanner volumes, only on pictures",
+    ScanOrigin.PICTURES: "pictures; give the scan as DICOM, NIfTI or NRRD",
+}
 _MADE_FROM = {MapKind.T1WI: "`t1`", MapKind.ALFF: "`bold` or `alff`", MapKind.REHO: "`bold` or `reho`"}
 
 
@@ -83,8 +87,7 @@ class _Run:
             status, risk = Status.NO_LESION, None
             self.messages.append("The supplied mask is empty." if scan.mask else "No lesion was found.")
         else:
-            unmet = classifier is not None and mask.origin not in classifier.origins
-            untried = [f"This model was not evaluated on {mask.origin} masks."] if unmet else []
+            untried = list(unfit_origins(classifier, scan.levels.origin, mask.origin)) if classifier else []
             status, risk = await self.assess(measured.features, untried)
         return Result(
             status=status,
@@ -97,6 +100,7 @@ class _Run:
             messages=(*self.reasons, *self.messages, *scan.notes),
             timings_ms=self.timings_ms,
             notes=scan.notes,
+            scan_origin=scan.levels.origin,
         )
 
     async def networks(self, study: NetworkStudy) -> NetworkResult:
@@ -142,6 +146,14 @@ class _Run:
         answer = await call
         self.timings_ms[stage] = round(1000 * (perf_counter() - start), 1)
         return answer
+
+
+def unfit_origins(classifier: ClassifierSettings, scan: ScanOrigin, mask: MaskOrigin) -> Iterator[str]:
+    """Yield a reason to withhold the risk for a scan or a mask of a kind that the classifier has not met."""
+    if classifier.scan_origins and scan not in classifier.scan_origins:
+        yield f"This model was not evaluated on {_SCANS[scan]}."
+    if mask not in classifier.origins:
+        yield f"This model was not evaluated on {mask} masks."
 
 
 def unfit_maps(classifier: ClassifierSettings, maps: Maps, features: Features) -> Iterator[str]:

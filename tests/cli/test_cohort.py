@@ -175,7 +175,7 @@ def test_the_written_cohort_predicts_and_what_did_not_match_is_listed(tmp_path, 
         == "../scans/001/images"
     )
 
-    done = neurorad(tmp_path, "predict --cohort out/cohort.csv --model glioma-grade --json")
+    done = neurorad(tmp_path, "predict --cohort out/cohort.csv --json")
     answers = json.loads(done.stdout)
     assert (done.returncode, [answer["status"] for answer in answers]) == (0, ["ok", "no_scan", "no_scan"])
     assert answers[0]["lesion"]["volume_ml"] == pytest.approx(mask.voxels.sum() * 6 / 1000)

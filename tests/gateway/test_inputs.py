@@ -46,7 +46,9 @@ def test_an_input_gives_the_same_result_remotely(client, model, folder, flair, m
     remote = client.predict(model="glioma-grade", **study)
     assert_same(remote, model.predict(**study))
     assert said in " ".join(remote.messages)
-    assert (remote.volume_ml is None) == (remote.risk is None) == (said == "no millilitres")
+    assert (remote.volume_ml is None) == (said == "no millilitres")
+    if said:  # for pictures with a layout, it is up to the bundle
+        assert (remote.risk is None) == (said == "no millilitres")
 
 
 def test_pictures_that_were_read_first_stay_without_millilitres(client, folder):

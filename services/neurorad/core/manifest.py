@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from neurorad.core.maps import MapKind, MapOrigin
-from neurorad.core.volume import MaskOrigin
+from neurorad.core.volume import MaskOrigin, ScanOrigin
 
 ModelName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=64)]
 
@@ -117,6 +117,8 @@ class ClassifierSettings(Record):
     origins: tuple[MaskOrigin, ...] = ()  # of the masks that a lesion classifier was evaluated on
     # Likewise for each map that a network classifier takes a feature from.
     map_origins: dict[MapKind, tuple[MapOrigin, ...]] = Field({}, exclude_if=lambda origins: not origins)
+    # Likewise for a lesion classifier's scans. A bundle that does not say serves both.
+    scan_origins: tuple[ScanOrigin, ...] = Field((), exclude_if=lambda origins: not origins)
 
 
 class Figure(Record):

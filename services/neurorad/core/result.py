@@ -9,7 +9,7 @@ import numpy as np
 
 from neurorad.core.maps import Maps, Motion
 from neurorad.core.regions import Coverage, Regions
-from neurorad.core.volume import Mask, Volume
+from neurorad.core.volume import Mask, ScanOrigin, Volume
 
 NOTICE = "For research use only; not for diagnosis or treatment."
 
@@ -73,6 +73,7 @@ class Result:
     messages: tuple[str, ...]
     timings_ms: Mapping[str, float]
     notes: tuple[str, ...] = ()  # those of `messages` that only say how the input was read
+    scan_origin: ScanOrigin | None = None  # None in an answer from a server
 
     def to_dict(self) -> dict[str, Any]:
         """Return all but the mask's voxels, as plain JSON values."""

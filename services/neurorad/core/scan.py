@@ -36,4 +36,4 @@ class Scan:
         """The scan in float32, with air at 0 and typical brain at 1."""
         voxels = np.subtract(self.levels.voxels, np.float32(self.air), dtype=np.float32)
         voxels /= np.float32(self.brain - self.air)
-        return Volume(voxels, self.levels.geometry, self.levels.nominal)
+        return Volume(voxels, self.levels.geometry, self.levels.nominal, self.levels.pictures)

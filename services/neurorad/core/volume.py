@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 # NIfTI indexes (column, row, slice); this swaps an affine's columns between that order and ours.
 NIFTI_AXES = [2, 1, 0, 3]
 NOMINAL = b"neurorad: nominal geometry"  # in a NIfTI description, so that a stand-in stays one when saved
+PICTURES = b"neurorad: from pictures"  # likewise, for pictures whose layout was given
 
 
 class MaskOrigin(StrEnum):
@@ -26,6 +27,13 @@ class MaskOrigin(StrEnum):
     PREDICTED = "predicted"
 
 
+class ScanOrigin(StrEnum):
+    """What a scan was read from. A viewer's window and 8 bits shift the features of pictures."""
+
+    VOLUME = "volume"  # DICOM, NIfTI or NRRD
+    PICTURES = "pictures"
+
+
 @dataclass(frozen=True, eq=False)
 class Volume:
     """A 3-D image, in the axis order of the file that it came from."""
@@ -33,14 +41,23 @@ class Volume:
     voxels: NDArray[Any]  # (slice, row, column); integers or floats
     geometry: Geometry
     nominal: bool = False  # the geometry is a stand-in, as for pictures whose spacing nobody gave
+    pictures: bool = False  # it was read from PNG, JPEG or TIFF
 
     def __post_init__(self) -> None:
         require_shape(self.voxels.shape, self.geometry)
 
+    @property
+    def origin(self) -> ScanOrigin:
+        return ScanOrigin.PICTURES if self.pictures else ScanOrigin.VOLUME
+
+    @property
+    def nifti_description(self) -> bytes:
+        return NOMINAL if self.nominal else PICTURES if self.pictures else b""
+
     def axial(self) -> Self:
         """Return this image on `Geometry.axial`; no value changes."""
         grid = self.geometry.axial()
-        return type(self)(self.geometry.reorder(self.voxels, grid), grid, self.nominal)
+        return type(self)(self.geometry.reorder(self.voxels, grid), grid, self.nominal, self.pictures)
 
     def require_finite(self, name: str) -> None:
         """Refuse NaN and infinite values; `name` is what the message calls this image."""
@@ -49,8 +66,7 @@ class Volume:
 
     def to_nifti(self) -> "Nifti1Image":
         image = nifti_image(self.voxels, self.geometry)
-        if self.nominal:
-            image.header["descrip"] = NOMINAL
+        image.header["descrip"] = self.nifti_description
         return image
 
 

@@ -61,7 +61,7 @@ def _with_layout(voxels: NDArray[Any], layout: Layout) -> Volume:
     if layout.slice_order is SliceOrder.DOWN:
         affine[2] = -step_mm, 0, 0, step_mm * (slices - 1)
     known = layout.spacing_mm and layout.slice_order
-    return Volume(voxels, Geometry((slices, rows, columns), affine), nominal=not known)
+    return Volume(voxels, Geometry((slices, rows, columns), affine), nominal=not known, pictures=True)
 
 
 def pages(openers: Iterable[Opener]) -> Iterator[tuple[NDArray[Any], bool]]:

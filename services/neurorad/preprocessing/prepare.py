@@ -69,7 +69,7 @@ def _prepare(flair: Volume, labels: Volume | None) -> tuple[Scan, Slices]:
 
     voxels = grey_levels(axial.voxels)
     outline = Outline.find(voxels, axes)
-    levels = Volume(compact(voxels), axial.geometry, flair.nominal)
+    levels = Volume(compact(voxels), axial.geometry, flair.nominal, flair.pictures)
     scan = Scan(levels, outline.head, flair.geometry, mask, air=outline.air, brain=outline.brain)
     return scan, Slices(scan.image.voxels, axes, outline)
 

@@ -46,7 +46,12 @@ class Outbox:
     def volume(self, volume: Volume) -> pb.Volume:
         uint16 = volume.voxels.dtype == np.uint16
         self._arrays.append(np.ascontiguousarray(volume.voxels, "<u2" if uint16 else "<f4"))
-        return pb.Volume(geometry=_encode_geometry(volume.geometry), nominal=volume.nominal, uint16=uint16)
+        return pb.Volume(
+            geometry=_encode_geometry(volume.geometry),
+            nominal=volume.nominal,
+            pictures=volume.pictures,
+            uint16=uint16,
+        )
 
     def mask(self, mask: Mask) -> pb.Mask:
         self._arrays.append(np.packbits(mask.voxels))
@@ -88,7 +93,7 @@ class Inbox(Generic[Message]):
     async def volume(self, volume: pb.Volume) -> Volume:
         grid, kind = _decode_geometry(volume.geometry), np.dtype("<u2" if volume.uint16 else "<f4")
         content = await self._take(kind.itemsize * prod(grid.shape))
-        return Volume(content.view(kind).reshape(grid.shape), grid, volume.nominal)
+        return Volume(content.view(kind).reshape(grid.shape), grid, volume.nominal, volume.pictures)
 
     async def mask(self, mask: pb.Mask) -> Mask:
         grid = _decode_geometry(mask.geometry)

@@ -13,7 +13,7 @@ from neurorad.core.layout import Layout
 from neurorad.core.limits import MAX_FILES
 from neurorad.core.study import ImageSource, Study
 from neurorad.core.timeseries import TimeSeries
-from neurorad.core.volume import NIFTI_AXES, NOMINAL
+from neurorad.core.volume import NIFTI_AXES
 from neurorad.formats.bids import sidecar_of
 from neurorad.formats.files import list_files, refusing
 from neurorad.formats.images import Purpose, files_in, load
@@ -77,8 +77,8 @@ def _as_file(source: ImageSource, over_time: bool) -> bytes:
     if isinstance(own, TimeSeries):
         image.header["pixdim"][4] = own.repetition_time_s or 0
         image.header.set_xyzt_units("mm", "sec")
-    elif own.nominal:
-        image.header["descrip"] = NOMINAL
+    else:
+        image.header["descrip"] = own.nifti_description
     return image.to_bytes()
 
 

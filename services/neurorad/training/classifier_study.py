@@ -20,6 +20,7 @@ from neurorad.training.multitask_study import study_multitask
 from neurorad.training.outputs import Outputs
 from neurorad.training.patients import Exit, Patient, first_left_out
 from neurorad.training.recipe import ClassifierRecipe
+from neurorad.training.scan_origins import scan_origin_table, served_scans
 from neurorad.training.split import Part
 from neurorad.training.stack import MAX_GRADIENT_NORM
 from neurorad.training.study import run_study
@@ -58,9 +59,15 @@ def train_classifier(
     findings = run_study(table, lesion_candidates(recipe), recipe, seed)
 
     # Predicted masks are served while they are measured, and afterwards only if that gave a figure.
-    bundle = add_classifier(bundle, findings, recipe, origins=tuple(MaskOrigin) if drawn else (origin,))
+    bundle = add_classifier(
+        bundle,
+        findings,
+        recipe,
+        origins=tuple(MaskOrigin) if drawn else (origin,),
+        scan_origins=served_scans(admitted),
+    )
     analysis = Analysis.of(bundle, findings, admitted, recipe, seed, f"{origin} masks")
-    figures, subgroups = analysis.figures(), list[Block]([site_table(analysis)])
+    figures, subgroups = analysis.figures(), list[Block]([site_table(analysis), *scan_origin_table(analysis)])
     if drawn:
         tested = (table.part == Part.TEST) & table.first_scans
         unseen = [

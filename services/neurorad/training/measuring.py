@@ -18,12 +18,12 @@ from neurorad.core.maps import MapKind, MapOrigin, Maps
 from neurorad.core.onnx import Runtime
 from neurorad.core.result import NetworkResult, Risk, Status, Withheld, motion_summary
 from neurorad.core.study import Study
-from neurorad.core.volume import MaskOrigin
+from neurorad.core.volume import MaskOrigin, ScanOrigin
 from neurorad.evaluation.overlap import Overlap, overlap
 from neurorad.formats.bids import sidecar_of
 from neurorad.formats.cohort import Case
 from neurorad.model import LocalStages, run_here
-from neurorad.pipeline import unfit_maps
+from neurorad.pipeline import unfit_maps, unfit_origins
 from neurorad.preprocessing.prepare import read_scan
 from neurorad.training.cache import Cache, content_digest
 from neurorad.training.patients import Exit, Patient
@@ -38,6 +38,7 @@ class Measurement(BaseModel, frozen=True):
     doubts: tuple[str, ...]  # reasons for which any classifier would withhold the risk
     empty: bool = False
     mask_origin: MaskOrigin | None = None
+    scan_origin: ScanOrigin = ScanOrigin.VOLUME
     overlap: Overlap | None = None  # of a predicted mask with the patient's drawn one
     map_origins: dict[MapKind, MapOrigin] = {}
     motion: dict[str, float] = {}
@@ -73,8 +74,8 @@ class Measured:
         reasons = [obstacle[1]] if (obstacle := self.obstacle(settings.clinical)) else []
         if found.mask_origin is None:
             reasons += unfit_maps(settings, Maps({}, found.map_origins), found.features)
-        elif found.mask_origin not in settings.origins:
-            reasons.append(f"This model was not evaluated on {found.mask_origin} masks.")
+        else:
+            reasons += unfit_origins(settings, found.scan_origin, found.mask_origin)
         answer = (
             Withheld(tuple(reasons))
             if reasons
@@ -168,5 +169,6 @@ def _measure(bundle: Bundle, case: Case, roles: Sequence[str]) -> Measurement:
         doubts=tuple(message for message in result.messages if message not in result.notes),
         empty=result.status == Status.NO_LESION,
         mask_origin=result.mask.origin,
+        scan_origin=result.scan_origin or ScanOrigin.VOLUME,
         overlap=agreement,
     )

@@ -44,7 +44,7 @@ def study_flow(analysis: Analysis, patients: Sequence[Patient]) -> Section:
         for name, part in zip(("Training", "Validation", "Test"), Part, strict=True)
     }
     withheld = [one for one, risk in zip(admitted, analysis.served, strict=True) if np.isnan(risk)]
-    return flow(patients, groups | {"Of all those, risk withheld by the bundle as outliers": withheld})
+    return flow(patients, groups | {"Of all those, risk withheld by the bundle": withheld})
 
 
 def model_sections(analysis: Analysis, on_the_split: Sequence[Scored] = ()) -> list[Section]:

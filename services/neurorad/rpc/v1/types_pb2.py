@@ -24,33 +24,33 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17neurorad/v1/types.proto\x12\x0bneurorad.v1\")\n\x08Geometry\x12\r\n\x05shape\x18\x01 \x03(\r\x12\x0e\n\x06\x61\x66\x66ine\x18\x02 \x03(\x01\"R\n\x06Volume\x12\'\n\x08geometry\x18\x01 \x01(\x0b\x32\x15.neurorad.v1.Geometry\x12\x0f\n\x07nominal\x18\x02 \x01(\x08\x12\x0e\n\x06uint16\x18\x03 \x01(\x08\"X\n\x04Mask\x12\'\n\x08geometry\x18\x01 \x01(\x0b\x32\x15.neurorad.v1.Geometry\x12\'\n\x06origin\x18\x02 \x01(\x0e\x32\x17.neurorad.v1.MaskOrigin\":\n\x04Head\x12\x0e\n\x06low_mm\x18\x01 \x03(\x01\x12\x0f\n\x07high_mm\x18\x02 \x03(\x01\x12\x11\n\tcentre_mm\x18\x03 \x03(\x01\"\xd1\x01\n\x04Scan\x12#\n\x06levels\x18\x01 \x01(\x0b\x32\x13.neurorad.v1.Volume\x12\x1f\n\x04head\x18\x02 \x01(\x0b\x32\x11.neurorad.v1.Head\x12%\n\x06source\x18\x03 \x01(\x0b\x32\x15.neurorad.v1.Geometry\x12\x1f\n\x04mask\x18\x04 \x01(\x0b\x32\x11.neurorad.v1.Mask\x12\x10\n\x08\x63oncerns\x18\x05 \x03(\t\x12\r\n\x05notes\x18\x06 \x03(\t\x12\x0b\n\x03\x61ir\x18\x07 \x01(\x01\x12\r\n\x05\x62rain\x18\x08 \x01(\x01\"x\n\tFileChunk\x12$\n\x04role\x18\x01 \x01(\x0e\x32\x16.neurorad.v1.ImageRole\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x11\n\tcontinues\x18\x03 \x01(\x08\x12\x0f\n\x07spacing\x18\x04 \x01(\t\x12\x13\n\x0bslice_order\x18\x05 \x01(\t\"8\n\nNamedValue\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\x05value\x18\x02 \x01(\x01H\x00\x88\x01\x01\x42\x08\n\x06_value\"n\n\x0cMeasurements\x12\x16\n\tvolume_ml\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\r\n\x05\x63ount\x18\x02 \x01(\r\x12)\n\x08\x66\x65\x61tures\x18\x03 \x03(\x0b\x32\x17.neurorad.v1.NamedValueB\x0c\n\n_volume_ml\"\x93\x01\n\x04Risk\x12\x0f\n\x07outcome\x18\x01 \x01(\t\x12\x13\n\x0bprobability\x18\x02 \x01(\x01\x12\x11\n\tthreshold\x18\x03 \x01(\x01\x12\x10\n\x08positive\x18\x04 \x01(\x08\x12\x10\n\x08\x62\x61seline\x18\x05 \x01(\x01\x12.\n\rcontributions\x18\x06 \x03(\x0b\x32\x17.neurorad.v1.NamedValue*[\n\nMaskOrigin\x12\x1b\n\x17MASK_ORIGIN_UNSPECIFIED\x10\x00\x12\x15\n\x11MASK_ORIGIN_DRAWN\x10\x01\x12\x19\n\x15MASK_ORIGIN_PREDICTED\x10\x02*\xd8\x01\n\tImageRole\x12\x1a\n\x16IMAGE_ROLE_UNSPECIFIED\x10\x00\x12\x14\n\x10IMAGE_ROLE_FLAIR\x10\x01\x12\x13\n\x0fIMAGE_ROLE_MASK\x10\x02\x12\x11\n\rIMAGE_ROLE_T1\x10\x03\x12\x13\n\x0fIMAGE_ROLE_BOLD\x10\x04\x12\x18\n\x14IMAGE_ROLE_BOLD_JSON\x10\x05\x12\x18\n\x14IMAGE_ROLE_CONFOUNDS\x10\x06\x12\x13\n\x0fIMAGE_ROLE_ALFF\x10\x07\x12\x13\n\x0fIMAGE_ROLE_REHO\x10\x08\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17neurorad/v1/types.proto\x12\x0bneurorad.v1\")\n\x08Geometry\x12\r\n\x05shape\x18\x01 \x03(\r\x12\x0e\n\x06\x61\x66\x66ine\x18\x02 \x03(\x01\"d\n\x06Volume\x12\'\n\x08geometry\x18\x01 \x01(\x0b\x32\x15.neurorad.v1.Geometry\x12\x0f\n\x07nominal\x18\x02 \x01(\x08\x12\x0e\n\x06uint16\x18\x03 \x01(\x08\x12\x10\n\x08pictures\x18\x04 \x01(\x08\"X\n\x04Mask\x12\'\n\x08geometry\x18\x01 \x01(\x0b\x32\x15.neurorad.v1.Geometry\x12\'\n\x06origin\x18\x02 \x01(\x0e\x32\x17.neurorad.v1.MaskOrigin\":\n\x04Head\x12\x0e\n\x06low_mm\x18\x01 \x03(\x01\x12\x0f\n\x07high_mm\x18\x02 \x03(\x01\x12\x11\n\tcentre_mm\x18\x03 \x03(\x01\"\xd1\x01\n\x04Scan\x12#\n\x06levels\x18\x01 \x01(\x0b\x32\x13.neurorad.v1.Volume\x12\x1f\n\x04head\x18\x02 \x01(\x0b\x32\x11.neurorad.v1.Head\x12%\n\x06source\x18\x03 \x01(\x0b\x32\x15.neurorad.v1.Geometry\x12\x1f\n\x04mask\x18\x04 \x01(\x0b\x32\x11.neurorad.v1.Mask\x12\x10\n\x08\x63oncerns\x18\x05 \x03(\t\x12\r\n\x05notes\x18\x06 \x03(\t\x12\x0b\n\x03\x61ir\x18\x07 \x01(\x01\x12\r\n\x05\x62rain\x18\x08 \x01(\x01\"x\n\tFileChunk\x12$\n\x04role\x18\x01 \x01(\x0e\x32\x16.neurorad.v1.ImageRole\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x11\n\tcontinues\x18\x03 \x01(\x08\x12\x0f\n\x07spacing\x18\x04 \x01(\t\x12\x13\n\x0bslice_order\x18\x05 \x01(\t\"8\n\nNamedValue\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\x05value\x18\x02 \x01(\x01H\x00\x88\x01\x01\x42\x08\n\x06_value\"n\n\x0cMeasurements\x12\x16\n\tvolume_ml\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\r\n\x05\x63ount\x18\x02 \x01(\r\x12)\n\x08\x66\x65\x61tures\x18\x03 \x03(\x0b\x32\x17.neurorad.v1.NamedValueB\x0c\n\n_volume_ml\"\x93\x01\n\x04Risk\x12\x0f\n\x07outcome\x18\x01 \x01(\t\x12\x13\n\x0bprobability\x18\x02 \x01(\x01\x12\x11\n\tthreshold\x18\x03 \x01(\x01\x12\x10\n\x08positive\x18\x04 \x01(\x08\x12\x10\n\x08\x62\x61seline\x18\x05 \x01(\x01\x12.\n\rcontributions\x18\x06 \x03(\x0b\x32\x17.neurorad.v1.NamedValue*[\n\nMaskOrigin\x12\x1b\n\x17MASK_ORIGIN_UNSPECIFIED\x10\x00\x12\x15\n\x11MASK_ORIGIN_DRAWN\x10\x01\x12\x19\n\x15MASK_ORIGIN_PREDICTED\x10\x02*\xd8\x01\n\tImageRole\x12\x1a\n\x16IMAGE_ROLE_UNSPECIFIED\x10\x00\x12\x14\n\x10IMAGE_ROLE_FLAIR\x10\x01\x12\x13\n\x0fIMAGE_ROLE_MASK\x10\x02\x12\x11\n\rIMAGE_ROLE_T1\x10\x03\x12\x13\n\x0fIMAGE_ROLE_BOLD\x10\x04\x12\x18\n\x14IMAGE_ROLE_BOLD_JSON\x10\x05\x12\x18\n\x14IMAGE_ROLE_CONFOUNDS\x10\x06\x12\x13\n\x0fIMAGE_ROLE_ALFF\x10\x07\x12\x13\n\x0fIMAGE_ROLE_REHO\x10\x08\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'neurorad.rpc.v1.types_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_MASKORIGIN']._serialized_start=971
-  _globals['_MASKORIGIN']._serialized_end=1062
-  _globals['_IMAGEROLE']._serialized_start=1065
-  _globals['_IMAGEROLE']._serialized_end=1281
+  _globals['_MASKORIGIN']._serialized_start=989
+  _globals['_MASKORIGIN']._serialized_end=1080
+  _globals['_IMAGEROLE']._serialized_start=1083
+  _globals['_IMAGEROLE']._serialized_end=1299
   _globals['_GEOMETRY']._serialized_start=40
   _globals['_GEOMETRY']._serialized_end=81
   _globals['_VOLUME']._serialized_start=83
-  _globals['_VOLUME']._serialized_end=165
-  _globals['_MASK']._serialized_start=167
-  _globals['_MASK']._serialized_end=255
-  _globals['_HEAD']._serialized_start=257
-  _globals['_HEAD']._serialized_end=315
-  _globals['_SCAN']._serialized_start=318
-  _globals['_SCAN']._serialized_end=527
-  _globals['_FILECHUNK']._serialized_start=529
-  _globals['_FILECHUNK']._serialized_end=649
-  _globals['_NAMEDVALUE']._serialized_start=651
-  _globals['_NAMEDVALUE']._serialized_end=707
-  _globals['_MEASUREMENTS']._serialized_start=709
-  _globals['_MEASUREMENTS']._serialized_end=819
-  _globals['_RISK']._serialized_start=822
-  _globals['_RISK']._serialized_end=969
+  _globals['_VOLUME']._serialized_end=183
+  _globals['_MASK']._serialized_start=185
+  _globals['_MASK']._serialized_end=273
+  _globals['_HEAD']._serialized_start=275
+  _globals['_HEAD']._serialized_end=333
+  _globals['_SCAN']._serialized_start=336
+  _globals['_SCAN']._serialized_end=545
+  _globals['_FILECHUNK']._serialized_start=547
+  _globals['_FILECHUNK']._serialized_end=667
+  _globals['_NAMEDVALUE']._serialized_start=669
+  _globals['_NAMEDVALUE']._serialized_end=725
+  _globals['_MEASUREMENTS']._serialized_start=727
+  _globals['_MEASUREMENTS']._serialized_end=837
+  _globals['_RISK']._serialized_start=840
+  _globals['_RISK']._serialized_end=987
 # @@protoc_insertion_point(module_scope)

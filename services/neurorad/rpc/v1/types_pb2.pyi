@@ -115,10 +115,13 @@ class Volume(_message.Message):
     GEOMETRY_FIELD_NUMBER: _builtins.int
     NOMINAL_FIELD_NUMBER: _builtins.int
     UINT16_FIELD_NUMBER: _builtins.int
+    PICTURES_FIELD_NUMBER: _builtins.int
     nominal: _builtins.bool
     """True if the geometry is a stand-in, as for pictures whose spacing and slice order were not given."""
     uint16: _builtins.bool
     """True if the array is little-endian uint16 instead."""
+    pictures: _builtins.bool
+    """True if the scan was read from PNG, JPEG or TIFF pictures."""
     @_builtins.property
     def geometry(self) -> Global___Geometry: ...
     def __init__(
@@ -127,10 +130,11 @@ class Volume(_message.Message):
         geometry: Global___Geometry | None = ...,
         nominal: _builtins.bool = ...,
         uint16: _builtins.bool = ...,
+        pictures: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["geometry", b"geometry"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["geometry", b"geometry", "nominal", b"nominal", "uint16", b"uint16"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["geometry", b"geometry", "nominal", b"nominal", "pictures", b"pictures", "uint16", b"uint16"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
