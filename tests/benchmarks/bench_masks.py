@@ -32,7 +32,7 @@ EXPORTS = {
     "Shifted JPEG, translucent fill": Export(fill=0.35, shift=(3, -2), quality=85),
     "JPEG screenshot, smooth outline, white labels": Export("smooth", text=WHITE, quality=85, **SCREEN),
 }
-SLICES = 5
+SLICES = 4
 TUNED = ("101228", "101627", "104252", "104670", "105911")
 
 

@@ -35,7 +35,7 @@ def scan():
         (11, 301, 299), np.diag([5.1, 0.7, 0.9, 1])
     )  # neither whole chunks nor whole bytes of bits
     mask = Mask(random.random(grid.shape) < 0.5, grid, MaskOrigin.DRAWN)
-    image = Volume(np.asfortranarray(random.random(grid.shape, np.float32)), grid)
+    image = Volume(np.asfortranarray(random.random(grid.shape, np.float32)), grid, pictures=True)
     return Scan(
         image, Head((0.1, 0.2, 0.3), (50, 200, 250), (25, 100, 125)), grid.axial(), mask, ("Too short.",)
     )
@@ -68,6 +68,7 @@ def test_a_scan_arrives_bit_for_bit_in_chunks_that_grpc_accepts(scan):
     np.testing.assert_array_equal(arrived.mask.voxels, scan.mask.voxels, strict=True)
     np.testing.assert_array_equal(arrived.source.affine, scan.source.affine)
     assert (arrived.head, arrived.concerns, arrived.mask.origin) == (scan.head, scan.concerns, "drawn")
+    assert arrived.image.origin == "pictures"
 
 
 def test_a_scan_of_whole_numbers_travels_in_two_bytes_a_voxel_and_arrives_bit_for_bit(synthetic):

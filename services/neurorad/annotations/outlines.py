@@ -59,6 +59,7 @@ def line_position(outlines: Sequence[Outline]) -> Line:
     For a line outside the edge, the same holds in a narrow bay with the sides swapped.
     """
     width = round(line_width(outlines))
+    outlines = [one for one in outlines if one.to_outside.max() <= 3 * width + 2]  # no ruler runs through
     for reach in (width, width * np.sqrt(2)):  # viewers grow a line with a cross, a disc or a square
         spurs = sum(np.count_nonzero(outline.to_inside > reach + 0.01) for outline in outlines)
         bays = sum(np.count_nonzero(outline.to_outside > reach + 0.01) for outline in outlines)

@@ -76,7 +76,17 @@ class Shape:
     @cached_property
     def area(self) -> Marks:
         """What the marks stand for: a line's inside, or a fill as it is, with its holes."""
-        return self.enclosed if self.is_line else self.marks
+        if not self.is_line:
+            return self.marks
+        cells, count = ndimage.label(self.enclosed & ~self.marks)
+        if count < 2:
+            return self.enclosed
+        # A hole's outline may touch the outer one, but a part that a ruler cuts off runs along it.
+        border = (cells > 0) & ndimage.binary_dilation(self.marks)
+        outer = depth(self.enclosed)[border] <= self.scene.line_width
+        lengths, along = (np.bincount(cells[border], own, count + 1) for own in (None, outer))
+        holes = (along < 0.15 * lengths) & (lengths > 30 * self.scene.unit)
+        return np.asarray(self.enclosed & ~holes[cells])
 
     @cached_property
     def radius(self) -> float:
