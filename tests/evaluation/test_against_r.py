@@ -7,7 +7,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
 
-from neurorad.evaluation.calibration import calibration, calibration_points, logistic_fit, net_benefit
+from neurorad.evaluation.calibration import calibration, calibration_points, net_benefit
 from neurorad.evaluation.discrimination import (
     auc,
     decisions,
@@ -18,6 +18,7 @@ from neurorad.evaluation.discrimination import (
 )
 from neurorad.evaluation.figures import auc_figure
 from neurorad.evaluation.importance import permutation_importance, shap_values
+from neurorad.evaluation.logistic import fit_logistic
 
 
 def test_auc_its_variance_and_the_decisions_at_youdens_threshold(case):
@@ -79,7 +80,7 @@ def test_a_penalised_fit_with_more_inputs_than_patients_is_scikit_learns():
     inputs = np.random.default_rng(0).normal(size=(30, 50))
     outcome = inputs[:, 0] > 0
     theirs = LogisticRegression(C=2, fit_intercept=False, tol=1e-10, max_iter=1000).fit(inputs, outcome)
-    assert logistic_fit(inputs, outcome, penalty=0.5) == pytest.approx(theirs.coef_[0], abs=1e-5)
+    assert fit_logistic(inputs, outcome, penalty=0.5) == pytest.approx(theirs.coef_[0], abs=1e-5)
 
 
 def test_shap_values_approach_the_mean_over_every_order_and_sum_to_the_whole():

@@ -88,6 +88,15 @@ def test_test_patients_change_nothing_in_the_bundles_model():
     assert np.array_equal(first.classifier.score(table), second.classifier.score(table))
 
 
+def test_a_model_that_kept_few_inputs_still_withholds_about_one_risk_in_a_hundred():
+    new, sizes = synthetic_table(2000, 99), set()
+    for seed in range(6):
+        chosen = study(synthetic_table(140, seed), seed, kinds=[MapKind.REHO], only_served=True).chosen
+        sizes.add(len(chosen.classifier.inputs))
+        assert np.mean(chosen.classifier.score(new)[1] > chosen.outlier_limit) < 0.05
+    assert min(sizes) <= 2
+
+
 def test_a_table_with_nothing_to_select_is_refused():
     with pytest.raises(InputError, match="No input passes"):
         select(synthetic_table(40, 0).columns(["ALFF_Insula_L_count"]), CHAIN, 0)

@@ -4,33 +4,31 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit, logit
+from scipy.special import logit
+
+from neurorad.evaluation.logistic import fit_logistic, with_intercept
 
 Floats = NDArray[np.float64]
 _CERTAIN = 1e-15  # a risk of exactly 0 or 1 has no logit
-_STEPS = 50
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """The intercepts and slope are None where no finite fit exists, as when risks separate the outcomes."""
+    """The intercept and slope are None where no finite fit exists, as when risks separate the outcomes."""
 
     brier: float
-    in_the_large: float | None  # the intercept with the slope held at 1; above 0, risks are too low
+    in_the_large: float  # the intercept with the slope held at 1; above 0, risks are too low
     intercept: float | None
     slope: float | None  # below 1, risks are too extreme
 
 
 def calibration(outcome: NDArray[np.bool_], risk: Floats) -> Calibration:
     """Return the Brier score and the logistic recalibration of Cox (1958)."""
-    logits, ones = logit(risk.clip(_CERTAIN, 1 - _CERTAIN)), np.ones((len(risk), 1))
-    shift = logistic_fit(ones, outcome, offset=logits)
+    design = with_intercept(logit(risk.clip(_CERTAIN, 1 - _CERTAIN)))
+    shift = float(fit_logistic(design, outcome, start=np.array([0.0, 1.0]), held=1)[0])
     overlapping = risk[outcome].min() < risk[~outcome].max() and risk[~outcome].min() < risk[outcome].max()
-    line = logistic_fit(np.column_stack([ones, logits]), outcome) if overlapping else None
-    intercept, slope = (None, None) if line is None else line.tolist()
-    return Calibration(
-        float(np.mean((risk - outcome) ** 2)), None if shift is None else shift.item(), intercept, slope
-    )
+    intercept, slope = fit_logistic(design, outcome).tolist() if overlapping else (None, None)
+    return Calibration(float(np.mean((risk - outcome) ** 2)), shift, intercept, slope)
 
 
 def calibration_points(outcome: NDArray[np.bool_], risk: Floats, groups: int = 5) -> tuple[Floats, Floats]:
@@ -48,38 +46,3 @@ def net_benefit(outcome: NDArray[np.bool_], risk: Floats, thresholds: Floats) ->
     treated = risk >= thresholds[:, None]
     harm = thresholds / (1 - thresholds)
     return np.asarray((treated & outcome).mean(axis=1) - harm * (treated & ~outcome).mean(axis=1))
-
-
-def logistic_fit(
-    design: Floats,
-    outcome: NDArray[np.bool_],
-    offset: Floats | float = 0.0,
-    penalty: Floats | float = 0.0,
-    start: Floats | None = None,
-) -> Floats | None:
-    """Return coefficients by Newton's method, or None if it does not settle.
-
-    Each costs `penalty` times half its square. A study makes thousands of such fits, each far quicker than
-    scikit-learn's checks of its arguments.
-    """
-    weights = np.zeros(design.shape[1]) if start is None else start
-    ridge = np.eye(len(weights)) * penalty
-
-    def loss(trial: Floats) -> float:
-        logits = design @ trial + offset
-        return float(np.sum(np.logaddexp(0, logits) - outcome * logits) + trial @ ridge @ trial / 2)
-
-    for _ in range(_STEPS):
-        risk = expit(design @ weights + offset)
-        gradient = design.T @ (outcome - risk) - ridge @ weights
-        try:
-            step = np.linalg.solve((design.T * (risk * (1 - risk))) @ design + ridge, gradient)
-        except np.linalg.LinAlgError:
-            return None
-        if np.abs(step).max() < 1e-6:
-            return np.asarray(weights + step)
-        before = loss(weights)
-        while loss(weights + step) > before + 1e-9:
-            step /= 2
-        weights = weights + step
-    return None

@@ -34,31 +34,37 @@ def fit_logistic(
     firth: bool = False,
     start: Floats | None = None,
     held: int | None = None,
+    penalty: Floats | float = 0.0,
 ) -> Floats:
     """Return the maximum-likelihood weight of each column of `design`, which holds its own intercept.
 
-    Column `held` keeps its weight in `start`. Where the columns separate the outcomes there is no maximum:
-    the weights then come back large, unless `firth` asks for Firth's (1993) penalty, which keeps them finite.
+    Column `held` keeps its weight in `start`, and each weight costs `penalty` times half its square. Where
+    the columns separate the outcomes there is no maximum: the weights then come back large, unless `firth`
+    asks for Firth's (1993) penalty, which keeps them finite.
     """
     weights = np.zeros(design.shape[1]) if start is None else start.copy()
     free = np.arange(len(weights)) != held
-    # Keeps the step defined where columns repeat or risks reach 0 and 1; columns are taken to be of size 1.
-    floor = 1e-14 * len(design) * np.eye(len(weights))
-    best = log_likelihood(design, outcome, weights, firth)
+    # The floor keeps the step defined where columns of about unit size repeat, or risks reach 0 and 1.
+    ridge = np.eye(len(weights)) * (penalty + 1e-14 * len(design))
+
+    def merit(trial: Floats) -> float:
+        return log_likelihood(design, outcome, trial, firth) - float(penalty * trial @ trial) / 2
+
+    best = merit(weights)
     for _ in range(_MAX_STEPS):
-        risk, curvature = expit(design @ weights), information(design, weights) + floor
+        risk, curvature = expit(design @ weights), information(design, weights) + ridge
         residual = outcome - risk
         if firth:
             leverage = risk * (1 - risk) * np.sum(design @ np.linalg.inv(curvature) * design, axis=1)
             residual += leverage * (0.5 - risk)
             curvature += (design.T * (leverage * risk * (1 - risk))) @ design
-        slope, step = residual @ design, np.zeros_like(weights)
+        slope, step = residual @ design - penalty * weights, np.zeros_like(weights)
         step[free] = np.linalg.solve(curvature[free][:, free], slope[free])
         if slope @ step < 1e-11:
             return weights + step
         step *= min(1.0, _LONGEST_STEP / np.abs(design @ step).mean())
         for _ in range(_MAX_HALVINGS):
-            if (reached := log_likelihood(design, outcome, weights + step, firth)) > best:
+            if (reached := merit(weights + step)) > best:
                 break
             step /= 2
         else:

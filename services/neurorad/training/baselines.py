@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit
 
-from neurorad.evaluation.calibration import logistic_fit
+from neurorad.evaluation.logistic import fit_logistic, information, log_likelihood
 from neurorad.training.classifier import Classifier
 from neurorad.training.table import Fold, Table
 
@@ -35,11 +34,8 @@ def _most_likely(
     fits, weights = [], None
     for penalty in penalties:
         ridge = np.append(_ON_INTERCEPT, np.full(design.shape[1] - 1, penalty))
-        weights = logistic_fit(design, outcome, penalty=ridge, start=weights)
-        assert weights is not None  # a penalised likelihood has one maximum
-        logits = design @ weights
-        curvature = (design.T * (expit(logits) * expit(-logits))) @ design + np.diag(ridge)
-        volume = np.linalg.slogdet(curvature)[1] - np.log(ridge).sum()
-        evidence = np.sum(outcome * logits - np.logaddexp(0, logits)) - (ridge @ weights**2 + volume) / 2
+        weights = fit_logistic(design, outcome, penalty=ridge, start=weights)
+        volume = np.linalg.slogdet(information(design, weights) + np.diag(ridge))[1] - np.log(ridge).sum()
+        evidence = log_likelihood(design, outcome, weights) - (ridge @ weights**2 + volume) / 2
         fits.append((evidence, weights))
     return max(fits, key=lambda fit: fit[0])[1]

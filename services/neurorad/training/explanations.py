@@ -35,7 +35,8 @@ def explanations(findings: Findings, sources: Mapping[str, Sequence[str]], seed:
             continue
         inputs = trial.candidate.inputs
         shap[f"Model {name}"] = explained = shap_of(trial, table, rng)
-        alone = {one: [one] for one in inputs}
+        used = set(trial.classifier.inputs).union(*(model.inputs for model, _ in trial.first_repeat))
+        alone = {one: [one] for one in inputs if one in used}
         single[f"Model {name}"] = lost = importance_of(trial, table, alone, rng)
         by_input += [{"Model": name, "Inputs": one, **sizes} for one, sizes in ranked(explained, lost, alone)]
 

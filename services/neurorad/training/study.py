@@ -100,6 +100,11 @@ def run_study(table: Table, candidates: Sequence[Candidate], settings: StudySett
         _log.info("Fitting and cross-validating model %s.", candidate.name)
         final, *fitted = inside.fit(candidate, [Fold(training, validation, validation[:0]), *inside_folds])
         risks, outlier_scores = inside.held_out(fitted, inside_folds, settings.folds)
+        if final.inputs != candidate.inputs:
+            # The score's spread depends on how many inputs it averages, and the folds selected others.
+            own = development.columns(final.inputs)
+            alike = [Classifier.linear(own.rows(fold.training)) for fold in inside_folds]
+            outlier_scores = inside.held_out(alike, inside_folds, settings.folds)[1]
         merits[candidate.name] = _merit(development, risks)
         counted = development.first_scans
         competes = candidate.eligible and len(eligible) > 1

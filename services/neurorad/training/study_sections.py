@@ -42,6 +42,7 @@ def study_flow(analysis: Analysis, patients: Sequence[Patient]) -> Section:
     groups = {
         f"{name} set": [one for one in admitted if one.part == part]
         for name, part in zip(("Training", "Validation", "Test"), Part, strict=True)
+        if part in analysis.findings.table.part
     }
     withheld = [one for one, risk in zip(admitted, analysis.served, strict=True) if np.isnan(risk)]
     return flow(patients, groups | {"Of all those, risk withheld by the bundle": withheld})
@@ -65,9 +66,11 @@ def model_sections(analysis: Analysis, on_the_split: Sequence[Scored] = ()) -> l
         }
         for name, trial in findings.trials.items()
     ]
-    caption = (
-        "The models. The development AUC is out of fold among training and validation patients. It decides "
-        "the choice, so it flatters the winner."
+    choosing = sum(trial.candidate.eligible for trial in findings.trials.values()) > 1
+    caption = "The models. The development AUC is out of fold among the patients outside the test set. " + (
+        "It decides the choice, so it flatters the winner."
+        if choosing
+        else "The choice was fixed in advance."
     )
     models: list[Block] = [Listing("models", caption, rows)]
     if curves := {
@@ -79,7 +82,7 @@ def model_sections(analysis: Analysis, on_the_split: Sequence[Scored] = ()) -> l
         models.append(Plot("training-curves", caption, training_plot(curves)))
 
     folded = [Scored(name, trial.out_of_fold) for name, trial in findings.trials.items()]
-    if sum(trial.candidate.eligible for trial in findings.trials.values()) > 1:
+    if choosing:
         folded.append(Scored(NESTED, findings.nested))
     compared = comparison(
         "cross-validation", "cross-validation", table.outcome[first], [one.of(first) for one in folded]
@@ -127,8 +130,9 @@ def methods(analysis: Analysis, measuring: str, fitting: str) -> Section:
         f"The analysis used neurorad with seed {analysis.seed}.",
         measuring,
         f"The clinical inputs were: {clinical}.",
-        f"Patients were split into {parts[Part.TRAIN]} for training, {parts[Part.VALIDATION]} for validation "
-        f"and {parts[Part.TEST]} for testing, with all scans of a patient on one side of every split and "
+        f"Patients were split into {parts[Part.TRAIN]} for training"
+        + f", {parts[Part.VALIDATION]} for validation" * bool(parts[Part.VALIDATION])
+        + f" and {parts[Part.TEST]} for testing, with all scans of a patient on one side of every split and "
         "fold.",
         "The models were "
         + "; ".join(f"{name}, {one.candidate.description}" for name, one in findings.trials.items())
@@ -136,7 +140,7 @@ def methods(analysis: Analysis, measuring: str, fitting: str) -> Section:
         "Median imputation, z-scores and every other fitted step used only each fold's training patients.",
         fitting,
         choice,
-        "Thresholds maximised Youden's index in out-of-fold predictions of training and validation patients, "
+        "Thresholds maximised Youden's index in out-of-fold predictions of the non-test patients, "
         f"which also set the outlier limit to withhold {WITHHELD_SHARE:.0%} of risks; withheld patients are "
         "outside the test and validation figures, and inside those of cross-validation.",
         "AUCs have percentile intervals from 1,000 bootstrap resamples within each outcome, pooled over any "
