@@ -34,10 +34,11 @@ protos: $(VENV)/.develop
 	$(BIN)/python protos/generate.py
 
 # Retrains the shipped bundles from the public data in NEURORAD_TEST_DATA.
+SEGMENTER_COHORTS = --cohort "$$NEURORAD_TEST_DATA/glioma/cohort.csv" --cohort "$$NEURORAD_TEST_DATA/small-lesions/cohort.csv"
 models: $(VENV)/.develop
-	$(BIN)/neurorad train flair-lesions --out runs/flair-lesions \
-	  --cohort "$$NEURORAD_TEST_DATA/glioma/cohort.csv" --cohort "$$NEURORAD_TEST_DATA/small-lesions/cohort.csv"
-	cp runs/flair-lesions/model/* models/flair-lesions/
+	$(BIN)/neurorad train flair-lesions --skip-test --out runs/flair-lesions $(SEGMENTER_COHORTS)
+	$(BIN)/neurorad train flair-lesions-tune --fine-tune runs/flair-lesions --out runs/flair-lesions-tune $(SEGMENTER_COHORTS)
+	cp runs/flair-lesions-tune/model/* models/flair-lesions/
 	$(BIN)/neurorad train glioma-grade --out runs/glioma-grade --cohort "$$NEURORAD_TEST_DATA/glioma/cohort.csv"
 	cp runs/glioma-grade/model/* models/glioma-grade/
 

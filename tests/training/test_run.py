@@ -6,13 +6,18 @@ import shutil
 
 import nibabel as nib
 import pytest
+import torch
 
 import neurorad
+from neurorad.core.volume import Volume
 from neurorad.formats.tables import write_table
+from neurorad.preprocessing.prepare import prepare
 from neurorad.training import classifier_study, measuring, outputs
+from neurorad.training.crops import Example
 from neurorad.training.external import evaluate
 from neurorad.training.recipe import Recipe, load_recipe
 from neurorad.training.run import train
+from neurorad.training.segmenter import fit_segmenter
 from tests.training.planted import write_patient
 
 ABOUT = dict.fromkeys(("description", "population", "data", "licence"), "Synthetic <b>balls</b>.")
@@ -241,3 +246,28 @@ def test_an_unusable_cohort_is_refused_with_the_cause_before_any_work(tmp_path, 
     with pytest.raises(neurorad.InputError, match=cause):
         train(load_recipe("piirs"), [tmp_path / "cohort.csv"], tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_fine_tuning_keeps_the_network_and_tests_on_nobody_whom_it_saw_before(run, tmp_path, no_report):
+    paper = load_recipe("piirs").training_segmenter(str(run)).segmenter
+    short = paper.model_copy(update={"epochs": 1, "crop": 32, "batch": 64})
+    settings = recipe().model_copy(update={"segmenter": short, "classifier": None})
+    bundle, patients = train(settings, [run / "cohort.csv"], tmp_path, seed=7)
+    before = neurorad.load_model(run).bundle
+    assert bundle.manifest.segmenter == before.manifest.segmenter
+    assert bundle.read("segmenter.safetensors") != before.read("segmenter.safetensors")
+    seen = {id_ for id_, row in table(run / "segmenter-split.csv").items() if row["split"] != "test"}
+    assert seen == {one.case.id for one in patients if one.part != "test"}
+    assert bundle.manifest.performance[0].value > 0.7  # a few steps from scratch would find nothing
+
+
+def test_the_papers_segmenter_settings_run_at_its_widths(synthetic, tmp_path):
+    paper = load_recipe("piirs").training_segmenter().segmenter
+    assert (paper.network.widths, paper.learning_rate, paper.patience) == ((32, 64, 128, 256, 512), 1e-4, 10)
+    coarse = paper.network.model_copy(update={"pixel_mm": 14.0, "min_slice_mm": 40.0})
+    short = paper.model_copy(update={"epochs": 2, "crop": 32, "batch": 2, "network": coarse})
+    scan = prepare(synthetic[0], Volume(synthetic[1].voxels, synthetic[1].geometry))
+    fit_segmenter([Example.of(scan, scan.mask, coarse, 1)], [(scan, scan.mask)], short, tmp_path / "state", 0)
+    step, losses, _ = torch.load(tmp_path / "state")
+    assert step == 4
+    assert len(set(losses)) == 2

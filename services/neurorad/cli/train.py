@@ -30,6 +30,13 @@ def train(
     multitask: Annotated[
         bool, typer.Option("--multitask", help="Also fit the multi-task network; slow without a GPU.")
     ] = False,
+    train_segmenter: Annotated[
+        bool, typer.Option("--train-segmenter", help="Train a segmenter on the cohort's masks, from scratch.")
+    ] = False,
+    fine_tune: Annotated[
+        str | None,
+        typer.Option(metavar="MODEL", help="Train one from this model's weights, such as flair-lesions."),
+    ] = None,
 ) -> None:
     """Train a model bundle from a recipe and a cohort."""
     from neurorad.training.recipe import load_recipe
@@ -37,6 +44,8 @@ def train(
     settings = load_recipe(recipe).with_columns(outcome, clinical)
     if multitask:
         settings = settings.with_multitask()
+    if train_segmenter or fine_tune:
+        settings = settings.training_segmenter(fine_tune)
     with needing_the_train_extra():
         from neurorad.training import run
 

@@ -9,6 +9,16 @@ from scipy import ndimage
 from neurorad.core.geometry import TOUCHING
 from neurorad.core.volume import Mask
 
+OVERLAP_LABELS = {
+    "dice": "Dice per patient",
+    "iou": "IoU",
+    "precision": "Precision",
+    "recall": "Recall",
+    "lesion_slice_dice": "Dice on lesion slices",
+    "lesion_f1": "Lesion-wise F1",
+    "false_positive_ml": "False-positive ml",
+}
+
 
 @dataclass(frozen=True)
 class Overlap:

@@ -20,12 +20,14 @@ def assign_parts(
     settings: SplitSettings,
     out: Path,
     seed: int,
-    segmenter: Bundle | None = None,
+    segmenter: Bundle | None,
+    fitted: bool,
 ) -> dict[str, Part] | None:
     """Set each patient's part, and return the split that the segmenter has, or will have, been trained on.
 
     A part is fixed by a `split` column, else the recipe's file, else an earlier run in `out`, else the reused
-    `segmenter`'s own split. The other people are dealt within outcome and site.
+    `segmenter`'s own split. The other people are dealt within outcome and site. `fitted` says that this run
+    trains a segmenter, or goes on training that one.
     """
     inherited = segmenter_split(segmenter) if segmenter else None
     stated = {one.case.id: part_named(cell) for one in patients if (cell := one.case.values.get("split"))}
@@ -36,8 +38,11 @@ def assign_parts(
     for patient in patients:
         patient.part = parts[patient.person]
 
-    trained_on = inherited if segmenter else {patient.case.id: patient.part for patient in patients}
+    trained_on = inherited if segmenter else {}
     if trained_on is not None:
+        if fitted:
+            earlier = {id_: part for id_, part in trained_on.items() if part != Part.TEST}
+            trained_on = {patient.case.id: patient.part for patient in patients} | earlier
         for rows in scans.values():
             seen = any(trained_on.get(one.case.id, Part.TEST) != Part.TEST for one in rows)
             for patient in rows:

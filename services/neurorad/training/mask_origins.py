@@ -10,19 +10,11 @@ from neurorad.core.manifest import Figure
 from neurorad.core.result import Risk
 from neurorad.evaluation.document import Block, Listing
 from neurorad.evaluation.figures import mean_figure
+from neurorad.evaluation.overlap import OVERLAP_LABELS
 from neurorad.evaluation.sections import Outcome, Scored, by_group, served_figures, with_interval
 from neurorad.training.measuring import Measured
 
 PREFIX = "predicted_mask_"
-_OVERLAPS = {
-    "dice": "Dice per patient",
-    "iou": "IoU",
-    "precision": "Precision",
-    "recall": "Recall",
-    "lesion_slice_dice": "Dice on lesion slices",
-    "lesion_f1": "Lesion-wise F1",
-    "false_positive_ml": "False-positive ml",
-}
 
 
 def risks_of(measured: Sequence[Measured], bundle: Bundle, prefix: str = "") -> tuple[Outcome, Scored]:
@@ -62,9 +54,9 @@ def overlap_figures(predicted: Sequence[Measured], who: str) -> tuple[list[Figur
         f"Site {site}": [one for one in compared if (one.case.site or "not stated") == site]
         for site in sites * (len(sites) > 1)
     }
-    figures, rows = [], {label: dict[str, object](Measure=label) for label in _OVERLAPS.values()}
+    figures, rows = [], {label: dict[str, object](Measure=label) for label in OVERLAP_LABELS.values()}
     for group, members in groups.items():
-        for name, label in _OVERLAPS.items():
+        for name, label in OVERLAP_LABELS.items():
             if values := [float(value) for one in members if (value := one.results[name]) is not None]:
                 figure = mean_figure(f"{label}, mean", who, values)
                 rows[label][f"{group} (n = {len(members)})"] = with_interval(figure)

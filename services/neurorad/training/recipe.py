@@ -143,6 +143,15 @@ class BaseRecipe(Record):
         }
         return self.model_copy(update=about | {"limits": (), "earlier_test_scorings": 0})
 
+    @property
+    def segmenter_source(self) -> str | None:
+        """The bundle whose segmenter is reused or fine-tuned."""
+        return None
+
+    def training_segmenter(self, start_from: str | None = None) -> Self:
+        """Return this recipe with a segmenter trained on the cohort, from a bundle's weights if named."""
+        raise InputError(f"The recipe {self.name} is for the network pipeline, which has no segmenter.")
+
     def with_multitask(self) -> Self:
         """Return this recipe with its multi-task network turned on."""
         if not isinstance(study := self.classifier, ClassifierRecipe):
@@ -177,6 +186,7 @@ class Recipe(BaseRecipe):
     """For the lesion pipeline."""
 
     segmenter: SegmenterRecipe | str  # how to train one, or the name or folder of a bundle that has one
+    own_segmenter: SegmenterRecipe | None = None  # takes the place of a reused one when training is asked for
     features: FeatureSettings = FeatureSettings()
     classifier: ClassifierRecipe | None = None
 
@@ -188,12 +198,23 @@ class Recipe(BaseRecipe):
             raise ValueError("split.validation must be above 0, since networks stop training on it")
         return self
 
+    @property
+    def segmenter_source(self) -> str | None:
+        return self.segmenter if isinstance(self.segmenter, str) else self.segmenter.start_from
+
+    def training_segmenter(self, start_from: str | None = None) -> Self:
+        own = self.own_segmenter if isinstance(self.segmenter, str) else self.segmenter
+        if own is None:
+            raise InputError(f"The recipe {self.name} has no own_segmenter settings; copy those of piirs.")
+        own = own.model_copy(update={"start_from": start_from or own.start_from})
+        return self.model_copy(update={"segmenter": own})
+
     def for_other_data(self) -> Self:
         recipe, reused = (
             super().for_other_data(),
             "Its segmenter keeps the terms of the bundle that it came from.",
         )
-        licence = f"{recipe.licence} {reused}" if isinstance(self.segmenter, str) else recipe.licence
+        licence = f"{recipe.licence} {reused}" if self.segmenter_source else recipe.licence
         return recipe.model_copy(update={"licence": licence})
 
 

@@ -33,10 +33,11 @@ def train(
     """
     study = recipe.classifier
     segmenter = recipe.segmenter if isinstance(recipe, Recipe) else None
-    source = load_model(segmenter).bundle if isinstance(segmenter, str) else None
+    source = load_model(recipe.segmenter_source).bundle if recipe.segmenter_source else None
+    fitted = isinstance(segmenter, SegmenterRecipe)
     if source:
         source.require(Pipeline.LESIONS)
-    needs = ["flair"] if source else ["flair", "mask"] if segmenter else []
+    needs = ["flair", "mask"] if fitted else ["flair"] if segmenter else []
     enrolled = read_patients(
         cohorts,
         study.outcome_column if study else None,
@@ -44,7 +45,7 @@ def train(
         needs,
         LESION_ROLES if segmenter else NETWORK_ROLES,
     )
-    segmenter_parts = assign_parts(enrolled, recipe.split, out, seed, source)
+    segmenter_parts = assign_parts(enrolled, recipe.split, out, seed, source, fitted)
     patients = [one for one in enrolled if not (skip_test and one.part == Part.TEST)]
     if study:
         refuse_leaks(patients, study.clinical)
@@ -85,14 +86,14 @@ def train(
 def _with_segmenter(
     recipe: Recipe, source: Bundle | None, patients: Sequence[Patient], folder: Path, out: Path, seed: int
 ) -> tuple[Bundle, Outputs]:
-    """Return a bundle in `folder` with the segmenter of `source`, or else with one trained here."""
-    if source:
+    """Return a bundle in `folder` with the segmenter of `source`, or with one trained here."""
+    if source and isinstance(recipe.segmenter, str):
         for file in source.manifest.files:
             if file.startswith("segmenter."):
                 (folder / file).write_bytes(source.read(file))
         return Bundle.seal(folder, _manifest(recipe, source.manifest.segmenter)), Outputs()
     assert isinstance(recipe.segmenter, SegmenterRecipe)
-    network = train_segmenter(patients, recipe.segmenter, folder, out, seed)
+    network = train_segmenter(patients, recipe.segmenter, source, folder, out, seed)
     bundle = Bundle.seal(folder, _manifest(recipe, network))
     figures = score_segmenter(patients, bundle, recipe.segmenter)
     parts = {

@@ -17,8 +17,7 @@ from neurorad.core.scan import Scan
 from neurorad.core.study import Study
 from neurorad.core.volume import Mask
 from neurorad.evaluation.figures import mean_figure, median_figure
-from neurorad.evaluation.overlap import Overlap, overlap
-from neurorad.model import load_model
+from neurorad.evaluation.overlap import OVERLAP_LABELS, Overlap, overlap
 from neurorad.preprocessing.prepare import read_scan
 from neurorad.segmentation.segmenter import HALF_PRECISION_FILE, SEGMENTER_FILE, segment
 from neurorad.training.crops import Example
@@ -32,12 +31,16 @@ _WEIGHTS_FILE = "segmenter.safetensors"
 
 
 def train_segmenter(
-    patients: Sequence[Patient], recipe: SegmenterRecipe, model_folder: Path, out: Path, seed: int
+    patients: Sequence[Patient],
+    recipe: SegmenterRecipe,
+    source: Bundle | None,
+    model_folder: Path,
+    out: Path,
+    seed: int,
 ) -> SegmenterSettings:
     """Write the segmenter's files into `model_folder`. A checkpoint in `out` lets a stopped run go on."""
     start = b""
-    if recipe.start_from:
-        source = load_model(recipe.start_from).bundle
+    if source and source.manifest.segmenter:
         recipe, start = recipe.continuing(source.manifest.segmenter), source.read(_WEIGHTS_FILE)
     examples, validation = [], []
     for patient in patients:
@@ -78,20 +81,19 @@ def score_segmenter(patients: Sequence[Patient], bundle: Bundle, recipe: Segment
                 scan, reference = _labelled(patient)
                 scores = overlap(segment(bundle, scan, Runtime()), reference)
                 patient.results |= asdict(scores)
-                if patient.part == Part.TEST:
+                if patient.part == Part.TEST and not patient.seen_by_segmenter:
                     groups[recipe.site_groups.get(patient.case.site or "", rest)].append(scores)
     figures = []
     for group, members in groups.items():
         who = f"{group} test patients"
-        figures.append(mean_figure("Dice per patient, mean", who, [scores.dice for scores in members]))
-        if on_slices := [
-            scores.lesion_slice_dice for scores in members if scores.lesion_slice_dice is not None
-        ]:
-            figures.append(mean_figure("Dice on lesion slices, mean", who, on_slices))
-        figures.append(mean_figure("Lesion-wise F1, mean", who, [scores.lesion_f1 for scores in members]))
-        figures.append(
-            median_figure("False-positive ml, median", who, [scores.false_positive_ml for scores in members])
-        )
+        for name, label in OVERLAP_LABELS.items():
+            if values := [value for scores in members if (value := getattr(scores, name)) is not None]:
+                skewed = name == "false_positive_ml"
+                figures.append(
+                    median_figure(f"{label}, median", who, values)
+                    if skewed
+                    else mean_figure(f"{label}, mean", who, values)
+                )
     return figures
 
 
