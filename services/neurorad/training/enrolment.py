@@ -20,8 +20,8 @@ def assign_parts(
     settings: SplitSettings,
     out: Path,
     seed: int,
-    segmenter: Bundle | None,
-    fitted: bool,
+    segmenter: Bundle | None = None,
+    fitted: bool = False,
 ) -> dict[str, Part] | None:
     """Set each patient's part, and return the split that the segmenter has, or will have, been trained on.
 
