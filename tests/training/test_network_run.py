@@ -11,6 +11,7 @@ from scipy.special import expit
 
 import neurorad
 from neurorad.core.bundle import shipped_models
+from neurorad.evaluation.cohort_statistics import Choices, cohort_statistics
 from neurorad.formats.tables import write_table
 from neurorad.training.external import evaluate
 from neurorad.training.recipe import load_recipe
@@ -93,6 +94,16 @@ def test_the_bundle_serves_the_risk_of_predictions_csv_and_of_the_printed_formul
 
     assert predicted["p0"]["left_out"].startswith("The study is of ReHo maps")
     assert predicted["p0"]["status"] == model.predict(alff=run / "0.nii").status == "risk_withheld"
+
+
+def test_stats_compares_the_radscore_only_in_patients_that_it_was_not_fitted_to(run):
+    tables, _ = cohort_statistics(
+        run / "cohort.csv", Choices("ani", adjust=["mean_fd"]), [run / "run/predictions.csv"]
+    )
+    rows = {row["variable"]: row for row in tables[-1].values}
+    assert set(rows) == {"radscore (test patients)", "out_of_fold_probability"}
+    assert rows["radscore (test patients)"]["n_adjusted"] <= 0.3 * TRAINED + 1
+    assert all(row["low"] > 0 for row in rows.values())
 
 
 def test_evaluate_finds_the_effect_in_other_people(run):

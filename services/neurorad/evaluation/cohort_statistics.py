@@ -14,6 +14,7 @@ from neurorad.formats.variables import Sheet, identifies
 
 _FEATURE_PREFIXES = ("t1wi_", "alff_", "reho_", "radscore")
 _SCORES = ("radscore", "probability")
+_OUT_OF_FOLD, _IN_TEST_SET = "out_of_fold_probability", " (test patients)"
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ def cohort_statistics(
         table = feature_table(
             [each for each in measurements if each.name not in held], outcome, groups, covariates
         )
-        if any(name.casefold().startswith(_SCORES) and "out_of_fold" not in name for name in features):
+        if any(name.casefold().startswith(_SCORES) and not name.endswith(_IN_TEST_SET) for name in features):
             caution = (
                 "A score differs between the groups that it was fitted to even on noise. Rely on its row "
                 "only for out-of-fold scores or new patients."
@@ -93,6 +94,16 @@ def _joined(cohort: Sheet, file: Path, notes: list[str]) -> Iterator[Variable]:
         raise InputError("No id of the --features table is in the cohort.")
     if any(order < 0):
         notes.append(f"A table of features lacks {np.sum(order < 0)} of the cohort's {len(order)} patients.")
+    if {"split", "probability", _OUT_OF_FOLD} <= sheet.columns.keys():
+        # A training run's predictions. Its own scores differ between the groups that they were fitted to.
+        tested = np.array(sheet.columns["split"]) == "test"
+        score = sheet.variable(next(name for name in _SCORES if name in sheet.columns))
+        for name, values in {
+            f"{score.name}{_IN_TEST_SET}": np.where(tested, score.values, np.nan),
+            _OUT_OF_FOLD: sheet.variable(_OUT_OF_FOLD).values,
+        }.items():
+            yield Variable(name, np.where(order < 0, np.nan, values[order]))
+        return
     own = {heading.casefold() for heading in cohort.columns}
     for heading in sheet.describing(but=[]):
         if heading.casefold() in own or identifies(heading):

@@ -191,7 +191,7 @@ def _training(analysis: Analysis) -> Table:
 def _against(outcome: Outcome, risk: Floats, other: Floats, heading: str) -> dict[str, object]:
     test = delong(outcome, risk, other)
     areas = (f"{auc(one[outcome], one[~outcome]):.3f}" for one in (risk, other))
-    difference = f"{test.value:z.3f} ({test.low:z.2f} to {test.high:z.2f})"
+    difference = f"{test.value:z.3f} ({test.low:z.2f} to {test.high:z.2f})".replace("-", "\N{MINUS SIGN}")
     return dict(zip(("AUC", heading), areas, strict=True)) | {
         "Difference (95% CI)": difference,
         "p": p_text(test.p),
