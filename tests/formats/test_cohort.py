@@ -115,6 +115,10 @@ def test_short_rows_are_read_where_a_program_drops_only_the_empty_cells_at_the_e
     assert [list(case.values.values()) for case in cases] == [["5", "6", "7"], ["", "6", ""], ["5", "", ""]]
 
 
+def test_rows_may_end_in_a_separator_where_one_shows_that_no_number_was_split(load):
+    assert load("id,c3,age\nDoe,1,54,\nRoe,1.2,60,\n").cases[0].values == {"c3": "1", "age": "54"}
+
+
 def test_decimal_commas_stay_in_their_cell(load):
     assert load("id;c3;c4\n1;1,26;0,3\n").cases[0].values == {"c3": "1,26", "c4": "0,3"}
 

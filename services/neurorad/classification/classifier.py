@@ -31,10 +31,11 @@ def classify(bundle: Bundle, features: Features, clinical: Mapping[str, float]) 
     rows = walks(np.array(settings.training_mean, np.float32), patient)
     walked, outlier_scores = _session(bundle).run(None, {"inputs": rows})
     if not outlier_scores[1] <= settings.outlier_limit:
+        who, what = ("person", "maps") if bundle.manifest.networks else ("lesion", "scan and the mask")
         return Withheld(
             (
-                f"This lesion is unlike those that the model was trained on (outlier score "
-                f"{outlier_scores[1]:.2f}, limit {settings.outlier_limit:.2f}); check the scan and the mask.",
+                f"This {who} is unlike those that the model was trained on (outlier score "
+                f"{outlier_scores[1]:.2f}, limit {settings.outlier_limit:.2f}); check the {what}.",
             )
         )
     shares = zip(

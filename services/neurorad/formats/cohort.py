@@ -134,9 +134,10 @@ def _body(rows: Rows, header_index: int, id_index: int) -> dict[int, list[str]]:
     if not body:
         raise InputError("The table has a header but no rows below it.")
     # A split number pushes an empty last cell out, so its row is longer although nothing stands past the end.
+    whole = (row for row in body.values() if not _SPLIT_NUMBER.search("\n".join(row[id_index + 1 :])))
+    longest = max([width, *map(len, whole)])
     for number, row in body.items():
-        split = len(row) > width and _SPLIT_NUMBER.search("\n".join(row[id_index + 1 :]))
-        if split or any(row[len(header) :]):
+        if len(row) > longest or any(row[len(header) :]):
             raise InputError(
                 f"Row {number} of the table has more cells than the header; name every column, and put "
                 "values that hold a comma in quotation marks."

@@ -176,7 +176,7 @@ def internal_validation(analysis: Analysis, settings: SelectionRecipe) -> tuple[
             )
     caution = Caution(
         "Do not quote these as the model's performance. The paper's method ignores that the inputs were "
-        "selected on these patients, and gives a high AUC on pure noise. Repeating the selection removes "
+        "selected on these patients, and gives well over 0.5 on noise. Repeating the selection removes "
         "only part of that."
     )
     caption = f"Bootstrap optimism in the training set, {counted(outcome)}, with the corrected calibration."
