@@ -6,6 +6,8 @@ import numpy as np
 from scipy import ndimage
 
 import neurorad
+from neurorad.core import mni
+from neurorad.preprocessing.bold.nuisance import tissue_masks
 from neurorad.preprocessing.registration import anatomy, functional
 from tests import heads
 from tests.benchmarks.timing import print_table
@@ -25,6 +27,15 @@ def errors_mm(found, expected):
     return f"{distances.mean():.2f}", f"{distances.max():.2f}"
 
 
+def wide_ventricles(t1, normalised):
+    """Fill the tissue round the lateral ventricles with fluid, as atrophy leaves it."""
+    seeds_mm = normalised.warp(heads.places_mm(mni.GRID)[tissue_masks()["ventricles"]])
+    seeds = np.zeros(t1.voxels.shape, bool)
+    seeds[tuple(np.rint(heads.apply(np.linalg.inv(t1.geometry.affine), seeds_mm)).astype(int).T)] = True
+    fluid = ndimage.binary_dilation(seeds, iterations=8)
+    return replace(t1, voxels=np.where(fluid, np.median(t1.voxels[seeds]), t1.voxels))
+
+
 def t1_copies(data, t1, normalised):
     far = heads.transform((300, -200, 500), (45, -20, 25))
     small = heads.transform(degrees=(-10, 10, 10), scale=0.8)
@@ -41,6 +52,7 @@ def t1_copies(data, t1, normalised):
             replace(t1, voxels=np.where(t1.voxels < 0.12 * bright, speckle, t1.voxels)),
             SAME,
         ),
+        "Ventricles widened by about 5 mm": lambda: (wide_ventricles(t1, normalised), None),
         "Upside down": lambda: (heads.relabelled(t1, heads.transform(degrees=(180, 0, 0))), None),
         "Back to front": lambda: (heads.relabelled(t1, heads.transform(degrees=(0, 0, 180))), None),
         "A FLAIR": lambda: (neurorad.read(min(data.glob("small-lesions/msl*/flair.nii.gz"))), None),

@@ -70,7 +70,9 @@ def from_mni(run: TimeSeries, parameters: NDArray[np.float64] | None, settings: 
     if mean_bold:
         mask &= _has_signal(mean_bold.voxels)
     moves = None if parameters is None else motion.summarise(parameters - parameters[0])
-    maps = _maps(run, resampling.from_mni(run, mask), mask, moves, MapOrigin.MNI, settings)
+    maps = _maps(
+        resampling.from_mni(run, mask), run.require_repetition_time_s(), mask, moves, MapOrigin.MNI, settings
+    )
     return replace(maps, mean_bold=mean_bold)
 
 
@@ -87,13 +89,15 @@ def from_raw(run: TimeSeries, anatomy: Anatomy, settings: BoldSettings) -> Maps:
 
     checkpoint("Resampling the run")
     _require_brain(mask)
+    repetition_time_s = run.require_repetition_time_s()
     run, notes = resampling.cropped(run, points[mask], matrices), []
     if run.slice_times_s is None:
         notes.append("The run has no slice times, so slice timing was not corrected.")
     else:
-        run = resampling.slice_timed(run, run.slice_times_s, run.require_repetition_time_s())
+        run = resampling.slice_timed(run, run.slice_times_s, repetition_time_s)
     series = resampling.through_motion(run, points[mask], matrices)
-    maps = _maps(run, series, mask, moves, MapOrigin.RAW, settings)
+    del run  # the slice-timed copy is as large as the file
+    maps = _maps(series, repetition_time_s, mask, moves, MapOrigin.RAW, settings)
     concerns = maps.concerns
     if alignment.match < functional.MIN_MATCH:
         concerns += (
@@ -105,8 +109,8 @@ def from_raw(run: TimeSeries, anatomy: Anatomy, settings: BoldSettings) -> Maps:
 
 
 def _maps(
-    run: TimeSeries,
     series: Floats,
+    repetition_time_s: float,
     mask: NDArray[np.bool_],
     moves: Motion | None,
     origin: MapOrigin,
@@ -119,7 +123,6 @@ def _maps(
     _require_brain(mask)
     for values in series:  # in place, as the series is the largest array after the run
         values[: usable.sum()] = values[usable]
-    repetition_time_s = run.require_repetition_time_s()
     images, notes = measure(series[:, : usable.sum()], mask, repetition_time_s, moves, settings)
     concerns = motion.concerns(moves, settings) if moves else []
     if (duration_s := len(series) * repetition_time_s) < _MIN_DURATION_S:

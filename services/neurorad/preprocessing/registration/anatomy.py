@@ -101,7 +101,21 @@ def _affine(t1: Volume) -> Matrix:
     fixed = _fixed(blurred(template.layer("t1"), 2.5), 3, every=3, degree=2)
     moving = Moving.of(blurred(t1, 2.5))
     fits = [register(fixed, moving, pose, 20, affine=True) for pose in poses]
-    return max(fits, key=lambda fit: fit.explained * _is_plausible(fit.matrix)).matrix
+    # An outline laid on the scalp explains as much as one on the brain, so the inside decides.
+    inside = template.outside_mm()[::2, ::2, ::2] < -6
+    points = positions(template.GRID)[::2, ::2, ::2][inside]
+    expected, folds = _folds(template.layer("t1")).voxels[::2, ::2, ::2][inside], _folds(t1)
+
+    def likeness(matrix: Matrix) -> float:
+        own = np.nan_to_num(sample(folds, points, matrix))
+        return float(own @ expected / (np.linalg.norm(own) + 1e-12)) if _is_plausible(matrix) else -np.inf
+
+    return max((fit.matrix for fit in fits), key=likeness)
+
+
+def _folds(image: Volume) -> Volume:
+    """Return detail of the size of gyri, capped so that no single edge outweighs them."""
+    return Volume(np.clip(blurred(image, 2).voxels - blurred(image, 5).voxels, -0.05, 0.05), image.geometry)
 
 
 def _settled(t1: Volume, matrix: Matrix) -> tuple[Volume, Matrix]:
