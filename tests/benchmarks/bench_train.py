@@ -73,9 +73,13 @@ def generated_800(folder):
 
 
 def shuffled(cohort):
-    """The headline is a mean over repeats of the eligible models alone, so one repeat of those will do."""
+    """The headline is a mean over repeats of the eligible models alone, so one repeat of those will do.
+
+    The networks get few epochs, at a rate that lets them learn their training patients in that time.
+    """
     recipe = load_recipe("piirs").with_columns("grade3", ["age"])
-    study = recipe.classifier.model_copy(update={"models": recipe.classifier.choose_from, "repeats": 1})
+    quick = {"models": recipe.classifier.choose_from, "repeats": 1, "epochs": 15, "learning_rate": 3e-3}
+    study = recipe.classifier.model_copy(update=quick)
     patients = read_patients([cohort], "grade3", study.clinical)
     for patient in patients:
         patient.part = "train"
