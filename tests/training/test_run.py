@@ -3,14 +3,16 @@
 import csv
 import json
 import shutil
+from dataclasses import replace
 
 import nibabel as nib
 import pytest
 import torch
 
 import neurorad
-from neurorad.core.volume import Volume
+from neurorad.core.volume import MaskOrigin, Volume
 from neurorad.formats.tables import write_table
+from neurorad.model import Model
 from neurorad.preprocessing.prepare import prepare
 from neurorad.training import classifier_study, measuring, outputs
 from neurorad.training.crops import Example
@@ -198,7 +200,12 @@ def test_evaluate_notices_training_patients_under_any_name_and_format_but_not_na
     rows = [write_patient(tmp_path, number, seed=7) for number in range(20)]
     write_table(tmp_path / "cohort.csv", rows + [row | {"id": f"renamed-{row['id']}"} for row in old])
 
-    model = neurorad.load_model(run)
+    # Beside perfect balls every predicted mask is an outlier, so this bundle is made to serve them.
+    bundle = neurorad.load_model(run).bundle
+    lenient = bundle.manifest.classifier.model_copy(
+        update={"outlier_limit": 99, "origins": tuple(MaskOrigin)}
+    )
+    model = Model(replace(bundle, manifest=bundle.manifest.model_copy(update={"classifier": lenient})))
     found, patients = evaluate(model.bundle, [tmp_path / "cohort.csv"], tmp_path / "out")
     assert ["trained on them" in one.left_out for one in patients] == [False] * 20 + [True] * 2
     assert "id of a training patient" in (tmp_path / "out/report.html").read_text(encoding="utf-8")
