@@ -21,9 +21,9 @@ classifier:
   clinical:
     - {name: age, unit: years, plausible: [18, 110]}
   choose_from: [D]  # the others are only compared; this one shows every kind of input in its explanation
-  multitask:  # fitted only with --multitask; small enough for a few minutes on a CPU
-    widths: [8, 16, 32, 64, 128]
-    pixel_mm: 2.5
-    min_slice_mm: 8
-    epochs: 20
-    learning_rate: 0.003
+  multitask:  # fitted only with --multitask; small enough for a minute on a CPU
+    widths: [8, 16, 32, 64]
+    pixel_mm: 3
+    min_slice_mm: 12
+    epochs: 8
+    learning_rate: 0.005
