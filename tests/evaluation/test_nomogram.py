@@ -43,6 +43,12 @@ def test_optimism_on_our_own_resamples_is_within_rs_spread(reference):
         assert getattr(found, name) == pytest.approx(r["mean"], abs=4 * r["sd"])
 
 
+def test_separated_outcomes_have_no_calibration_slope():
+    outcome = np.arange(20) >= 10
+    draws = resamples(outcome, 5, 1, np.random.default_rng(0))
+    assert validate(np.arange(20.0), outcome, draws).corrected_slope is None
+
+
 def test_the_nomogram_matches_r_and_its_drawing_can_be_read_off(reference):
     inputs, outcome, expected = reference
     r, weights = expected["nomogram"], fit_logistic(with_intercept(inputs), outcome)

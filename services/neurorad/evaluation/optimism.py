@@ -17,7 +17,7 @@ Rows = NDArray[np.intp]
 class Optimism:
     apparent_auc: float
     corrected_auc: float
-    corrected_slope: float  # of calibration; the apparent one is 1
+    corrected_slope: float | None  # of calibration; None if a refit separates the outcomes
     corrected_brier: float
 
 
@@ -33,10 +33,11 @@ def optimism(
     for rows in resamples:
         logits = refit(rows)
         gaps.append(_scores(logits[rows], outcome[rows]) - _scores(logits, outcome))
-        slopes.append(fit_logistic(with_intercept(logits), outcome)[1])
+        slopes.append(_slope(logits, outcome))
     scores = _scores(apparent, outcome)
     corrected_auc, brier = (scores - np.mean(gaps, axis=0)).tolist()
-    return Optimism(float(scores[0]), corrected_auc, float(np.mean(slopes)), brier)
+    slope = None if None in slopes else float(np.array(slopes).mean())
+    return Optimism(float(scores[0]), corrected_auc, slope, brier)
 
 
 def resamples(outcome: NDArray[np.bool_], count: int, least: int, rng: np.random.Generator) -> Iterator[Rows]:
@@ -45,6 +46,12 @@ def resamples(outcome: NDArray[np.bool_], count: int, least: int, rng: np.random
         rows = rng.integers(len(outcome), size=len(outcome))
         if np.bincount(outcome[np.unique(rows)], minlength=2).min() >= least:
             yield rows
+
+
+def _slope(logits: Floats, outcome: NDArray[np.bool_]) -> float | None:
+    if logits[outcome].min() >= logits[~outcome].max():
+        return None
+    return float(fit_logistic(with_intercept(logits), outcome)[1])
 
 
 def _scores(logits: Floats, outcome: NDArray[np.bool_]) -> Floats:

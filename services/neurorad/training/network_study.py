@@ -101,12 +101,13 @@ def network_candidates(
     lacks["fusion"] = no_clinical
     names = [name for name, lack in lacks.items() if not lack]
 
+    single: dict[str, Sequence[MapKind]] = {"fMRI": functional, "T1WI": structural}
     candidates = []
     for name in names:
         if name == "clinical":
             about, inputs, fit = "all clinical values", clinical, partial(fit_selected, None)
         else:
-            maps = {"fMRI": functional, "T1WI": structural}.get(name, kinds)
+            maps = single.get(name, kinds)
             added = clinical if name == "fusion" else ()
             about = f"inputs selected from {', '.join(maps)} features" + " and clinical values" * bool(added)
             inputs, fit = (*feature_names(maps, regions), *added), select

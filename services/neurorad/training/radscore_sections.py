@@ -168,10 +168,11 @@ def internal_validation(analysis: Analysis, settings: SelectionRecipe) -> tuple[
         if draws:
             found = optimism(fit, apparent, outcome, draws)
             values[key] = asdict(found)
+            slope = "no finite fit" if found.corrected_slope is None else f"{found.corrected_slope:z.2f}"
             rows.append(
                 {"Method": label, "Resamples": len(draws), "Apparent AUC": f"{found.apparent_auc:.3f}"}
                 | {"Optimism": f"{found.apparent_auc - found.corrected_auc:z.3f}"}
-                | {"Corrected AUC": f"{found.corrected_auc:.3f}", "Slope": f"{found.corrected_slope:z.2f}"}
+                | {"Corrected AUC": f"{found.corrected_auc:.3f}", "Slope": slope}
                 | {"Brier score": f"{found.corrected_brier:.3f}"}
             )
     caution = Caution(
