@@ -197,10 +197,12 @@ def test_evaluate_notices_training_patients_under_any_name_and_format_but_not_na
         old[0][role] = run / old[0][role]
         nib.load(run / old[1][role]).to_filename(tmp_path / f"{role}.nii.gz")
         old[1][role] = f"{role}.nii.gz"
-    rows = [write_patient(tmp_path, number, seed=7) for number in range(20)]
+    rows = [
+        write_patient(tmp_path, number, seed=7, voxel_mm=(1.25, 1.25, 6), folds=400) for number in range(20)
+    ]
     write_table(tmp_path / "cohort.csv", rows + [row | {"id": f"renamed-{row['id']}"} for row in old])
 
-    # Beside perfect balls every predicted mask is an outlier, so this bundle is made to serve them.
+    # The run's even balls opened no predicted masks, and these heads are unlike them.
     bundle = neurorad.load_model(run).bundle
     lenient = bundle.manifest.classifier.model_copy(
         update={"outlier_limit": 99, "origins": tuple(MaskOrigin)}
@@ -259,7 +261,9 @@ def test_fine_tuning_keeps_the_network_and_tests_on_nobody_whom_it_saw_before(ru
     paper = load_recipe("piirs").training_segmenter(str(run)).segmenter
     short = paper.model_copy(update={"epochs": 1, "crop": 32, "batch": 64})
     settings = recipe().model_copy(update={"segmenter": short, "classifier": None})
-    bundle, patients = train(settings, [run / "cohort.csv"], tmp_path, seed=7)
+    bundle, patients = train(
+        settings, [run / "cohort.csv"], tmp_path, seed=7, voxel_mm=(1.25, 1.25, 6), folds=400
+    )
     before = neurorad.load_model(run).bundle
     assert bundle.manifest.segmenter == before.manifest.segmenter
     assert bundle.read("segmenter.safetensors") != before.read("segmenter.safetensors")
