@@ -16,6 +16,7 @@ test: $(VENV)/.develop
 lint: $(VENV)/.develop
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy --strict
 
 # The long form of the test that kills services, the PACS and the database. Needs root and `.ci/tools`.

@@ -10,8 +10,8 @@ import yaml
 from scipy.special import expit
 
 import neurorad
+from neurorad.cohort_statistics import Choices, cohort_statistics
 from neurorad.core.bundle import shipped_models
-from neurorad.evaluation.cohort_statistics import Choices, cohort_statistics
 from neurorad.formats.tables import write_table
 from neurorad.training.external import evaluate
 from neurorad.training.recipe import load_recipe

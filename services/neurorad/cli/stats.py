@@ -29,7 +29,7 @@ def stats(
 ) -> None:
     """Compare two groups of a cohort in every column, and fit multivariable odds ratios."""
     from neurorad.cli.output import make_folder
-    from neurorad.evaluation.cohort_statistics import Choices, cohort_statistics
+    from neurorad.cohort_statistics import Choices, cohort_statistics
     from neurorad.report.statistics import write_statistics
 
     choices = Choices(outcome, event, skip or (), categorical or (), predictor or (), adjust or ())

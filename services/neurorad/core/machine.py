@@ -6,6 +6,8 @@ from contextlib import suppress
 from math import floor
 from pathlib import Path
 
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
 
 def available_cores(root: Path = Path("/")) -> int:
     """Return the cores that this process may run on, or its container's CPU quota if that is less.

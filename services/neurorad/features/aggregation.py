@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 
 from neurorad.core.errors import InputError
 from neurorad.core.geometry import Triple
+from neurorad.core.jit import Floats
 from neurorad.features import names
 from neurorad.features.kernels import entries
-from neurorad.features.kernels.jit import Floats
 from neurorad.features.kernels.statistics import EDGE_NUDGE
 from neurorad.features.region import Layout, Region, bordered, lay_out
 from neurorad.features.settings import DEFAULT_BINS, MAX_BINS, Settings

@@ -17,10 +17,10 @@ from threading import Thread
 from typing import cast
 
 from neurorad.core.errors import InternalError, NeuroradError
+from neurorad.core.machine import THREAD_VARIABLES
 from neurorad.core.manifest import BoldSettings
 from neurorad.core.maps import Maps, NetworkStudy
 from neurorad.core.progress import listening
-from neurorad.rpc.process import THREAD_VARIABLES
 
 log = logging.getLogger(__name__)
 

@@ -20,13 +20,13 @@ from typing import NoReturn
 from threadpoolctl import threadpool_limits
 
 from neurorad.core.errors import InputError
+from neurorad.core.machine import THREAD_VARIABLES
 from neurorad.rpc.network import Ports
 
 # A service calls this with False once it listens, and with True once it can answer.
 Announce = Callable[[Ports, bool], None]
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _TRIM_EVERY_S = 10
-THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _SCRATCH = "neurorad-scratch-"
 
 

@@ -7,9 +7,9 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from neurorad.cohort_statistics import Choices, cohort_statistics
 from neurorad.core.errors import InputError
 from neurorad.core.manifest import Figure
-from neurorad.evaluation.cohort_statistics import Choices, cohort_statistics
 from neurorad.evaluation.document import Block, Caution, Listing, Section
 from neurorad.evaluation.sections import Outcome, Scored, by_group, with_interval
 from neurorad.formats.tables import write_table

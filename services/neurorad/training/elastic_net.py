@@ -6,8 +6,8 @@ A study's nested searches make about a million fits of 25 inputs, so each starts
 import numpy as np
 from numpy.typing import NDArray
 
+from neurorad.core.jit import Floats, entry_point, kernel
 from neurorad.evaluation.logistic import with_intercept
-from neurorad.features.kernels.jit import Floats, entry_point, kernel
 
 _SETTLED = 5e-3  # Newton's method leaves about the square of its last step
 _SWEEP_SETTLED = 1e-5

@@ -12,8 +12,9 @@ from tempfile import TemporaryDirectory
 from neurorad.core.bundle import MANIFEST
 from neurorad.core.errors import InputError
 from neurorad.core.manifest import Figure
-from neurorad.evaluation.document import FILES, REPORT, Section, write_report
+from neurorad.evaluation.document import Section
 from neurorad.formats.tables import write_table
+from neurorad.report.document import FILES, REPORT, write_report
 from neurorad.training.patients import Patient
 from neurorad.training.split import SEGMENTER_SPLIT
 

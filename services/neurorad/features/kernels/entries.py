@@ -6,8 +6,8 @@ Each works on the parts of a region, which are its slices or the whole of it. Pa
 
 import numpy as np
 
+from neurorad.core.jit import Floats, Indices, Integers, Levels, entry_point
 from neurorad.features.kernels import firstorder, glcm, neighbours, ngtdm, shape, zones
-from neurorad.features.kernels.jit import Floats, Indices, Integers, Levels, entry_point
 from neurorad.features.kernels.statistics import bin_evenly, discretise, limits
 from neurorad.features.kernels.wavelet import BANDS, PER_BAND, band_statistics, wavelet_bands
 

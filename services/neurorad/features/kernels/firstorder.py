@@ -2,7 +2,7 @@
 
 from math import sqrt
 
-from neurorad.features.kernels.jit import Floats, kernel
+from neurorad.core.jit import Floats, kernel
 from neurorad.features.kernels.statistics import entropy, limits, moments, percentile
 
 COUNT = 20

@@ -4,7 +4,7 @@ from math import exp, log2, sqrt
 
 import numpy as np
 
-from neurorad.features.kernels.jit import Counts, Floats, kernel
+from neurorad.core.jit import Counts, Floats, kernel
 from neurorad.features.kernels.statistics import entropy
 
 COUNT = 18

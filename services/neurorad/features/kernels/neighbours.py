@@ -6,7 +6,7 @@ cost little once they are listed. The loops avoid branches, which noise makes un
 
 import numpy as np
 
-from neurorad.features.kernels.jit import Counts, Indices, Integers, Levels, entry_point, kernel
+from neurorad.core.jit import Counts, Indices, Integers, Levels, entry_point, kernel
 
 
 @kernel

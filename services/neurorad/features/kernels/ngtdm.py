@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from neurorad.features.kernels.jit import Floats, Indices, Integers, Levels, kernel
+from neurorad.core.jit import Floats, Indices, Integers, Levels, kernel
 
 COUNT = 5
 

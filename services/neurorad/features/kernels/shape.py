@@ -8,7 +8,7 @@ from math import pi, sqrt
 
 import numpy as np
 
-from neurorad.features.kernels.jit import Floats, Indices, Integers, Levels, kernel
+from neurorad.core.jit import Floats, Indices, Integers, Levels, kernel
 from neurorad.features.kernels.neighbours import count_zones
 
 COUNT = 13

@@ -4,7 +4,7 @@ from math import log2, sqrt
 
 import numpy as np
 
-from neurorad.features.kernels.jit import Floats, Levels, kernel
+from neurorad.core.jit import Floats, Levels, kernel
 
 # Integer intensities lie exactly on bin edges, where the rounding of a scale factor would pick their bin.
 EDGE_NUDGE = 1e-4

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from neurorad.features.kernels.jit import Floats, Integers, Levels, kernel
+from neurorad.core.jit import Floats, Integers, Levels, kernel
 from neurorad.features.kernels.statistics import bin_evenly, binned_median, entropy, limits, moments
 
 BANDS = 4

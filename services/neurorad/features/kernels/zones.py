@@ -5,7 +5,7 @@
 
 import numpy as np
 
-from neurorad.features.kernels.jit import Floats, Indices, Integers, Levels, kernel
+from neurorad.core.jit import Floats, Indices, Integers, Levels, kernel
 
 COUNT = 11
 

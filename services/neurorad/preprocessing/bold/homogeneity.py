@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neurorad.core.errors import InputError, LimitError
+from neurorad.core.jit import entry_point
 from neurorad.core.progress import checkpoint
-from neurorad.features.kernels.jit import entry_point
 from neurorad.preprocessing.bold.spectrum import blocks
 
 MAX_VOLUMES = 2**15  # ranks are 16-bit

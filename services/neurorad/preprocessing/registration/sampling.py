@@ -5,9 +5,9 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from neurorad.core.geometry import Geometry
+from neurorad.core.jit import entry_point, kernel
 from neurorad.core.resample import axes_of, resample
 from neurorad.core.volume import Volume
-from neurorad.features.kernels.jit import entry_point, kernel
 
 Floats = NDArray[np.float32]
 Matrix = NDArray[np.floating]  # 4 x 4, from one space's millimetres to another's

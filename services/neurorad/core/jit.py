@@ -34,10 +34,10 @@ def entry_point(function: Function) -> Function:
     """Compile a function that Python calls, and cache it on disk together with the kernels under it.
 
     numba checks a cache against the function's own file only. It names the cache after the function, so a
-    digest of every kernel goes into that name. It tries `NUMBA_CACHE_DIR`, the package's folder and the
-    user's cache folder in turn.
+    digest of every module in its folder goes into that name. It tries `NUMBA_CACHE_DIR`, the package's folder
+    and the user's cache folder in turn.
     """
-    function.__qualname__ += f"_{_source_digest()}"
+    function.__qualname__ += f"_{_source_digest(Path(function.__code__.co_filename).parent)}"
     try:
         compiled: Any = numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:
@@ -63,8 +63,8 @@ class _QuickCache(FunctionCache):
 
 
 @cache
-def _source_digest() -> str:
-    files = sorted(Path(__file__).parent.glob("*.py"))
+def _source_digest(folder: Path) -> str:
+    files = [Path(__file__), *sorted(folder.glob("*.py"))]
     return sha256(b"\0".join(file.read_bytes() for file in files)).hexdigest()[:16]
 
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from neurorad.features.kernels import jit
+from neurorad.core import jit
 
 ENTRY = """
 from toy.callee import answer
