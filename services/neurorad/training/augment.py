@@ -37,7 +37,7 @@ def augmented(crop: Crop, shares: Augmentation, rng: np.random.Generator) -> Cro
         image = image + np.float32(shares.noise) * rng.standard_normal(image.shape, np.float32)
     if rng.random() < shares.clipping and (lesion > 0.5).any():
         # No lower than the lesions' own dim parts, or they would be as grey as the cortex.
-        image = np.minimum(image, max(1.3, np.percentile(image[lesion > 0.5], rng.uniform(10, 90))))
+        image = np.minimum(image, max(1.3, float(np.percentile(image[lesion > 0.5], rng.uniform(10, 90)))))
     if rng.random() < shares.skull_stripping:
         kept = crop.brain * (_uncut(crop, rng) if rng.random() < shares.brain_cuts else 1)
         image, lesion = image * kept, lesion * kept

@@ -59,8 +59,9 @@ def train_segmenter(
     # The name ties a checkpoint to its settings and data, so a changed run never resumes from it.
     after_training = {"start_from": True, "network": {"threshold", "seed_threshold"}}
     checksum = zlib.crc32(recipe.model_dump_json(exclude=after_training).encode(), seed)  # type: ignore[arg-type]
-    for data in (start, *(example.layers.data for example in examples)):
-        checksum = zlib.crc32(data, checksum)
+    checksum = zlib.crc32(start, checksum)
+    for example in examples:
+        checksum = zlib.crc32(example.layers.data, checksum)
     checkpoint = out / f"segmenter-{checksum:08x}.checkpoint"
     network = fit_segmenter(examples, validation, recipe, checkpoint, seed, load(start) if start else None)
     size = recipe.network.size_multiple
