@@ -18,6 +18,7 @@ from neurorad.formats.bids import read_confounds, read_sidecar, sidecar_of
 from neurorad.formats.scans import read_bold
 from neurorad.preprocessing.bold import runs
 from neurorad.preprocessing.networks import read_maps
+from neurorad.rpc.files import parts_of
 from tests import heads
 
 COLUMNS = [
@@ -188,6 +189,17 @@ def test_the_nearest_sidecar_outranks_the_header(bids, tmp_path):
     bids.with_name("sub-01_task-rest_bold.json").write_text('{"RepetitionTime": 0.8}', encoding="utf-16")
     assert read_bold(bids).run.repetition_time_s == 0.8
     assert "header says 1 s" in read_bold(bids).notes[0]
+
+
+def test_inherited_sidecars_are_merged_here_and_for_a_server(bids, tmp_path):
+    """OpenNeuro's datasets often keep the timing at the root, and only the time of day beside each run."""
+    (tmp_path / "bold.json").write_text('{"RepetitionTime": 9, "SliceTiming": [0, 1, 0.5, 1.5]}')
+    (tmp_path / "task-rest_bold.json").write_text('{"RepetitionTime": 2.5}')
+    bids.with_name("sub-01_task-rest_bold.json").write_text('{"PatientName": "Doe^Jo"}')
+    bold = read_bold(bids)
+    assert (bold.run.repetition_time_s, bold.sidecar.slice_times_s) == (2.5, (0, 1, 0.5, 1.5))
+    (sent,) = (part.content for part in parts_of(NetworkStudy(bold=bids)) if part.role == "bold_json")
+    assert json.loads(sent) == {"RepetitionTime": 2.5, "SliceTiming": [0, 1, 0.5, 1.5]}
 
 
 def timed(bids, **keys):

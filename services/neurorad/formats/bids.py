@@ -1,6 +1,8 @@
 """What BIDS keeps beside a BOLD run: its JSON sidecar, and fMRIPrep's table of confounds."""
 
 import json
+from collections import ChainMap
+from collections.abc import Iterator
 from os import PathLike
 from pathlib import Path
 from typing import Literal
@@ -53,22 +55,28 @@ class Sidecar(BaseModel):
         return TimeSeries(voxels, geometry, run.repetition_time_s, times_s)
 
 
-def sidecar_of(source: ImageSource) -> Path | None:
-    """Return the sidecar of a NIfTI file: that of the same name, or else the nearest that BIDS inherits."""
+def sidecar_of(source: ImageSource) -> Sidecar | None:
+    """Return what a NIfTI file's own sidecar and those that it inherits say; the nearest wins each key."""
     if not isinstance(source, str | PathLike):
         return None
     path = Path(source).absolute()
     name = path.name[:-3] if path.name.lower().endswith(".gz") else path.name
     if not name.lower().endswith(".nii"):
         return None
-    if (beside := path.with_name(f"{name[:-4]}.json")).is_file():
-        return beside
-    folders, entities = path.parents[:4], set(name[:-4].split("_"))  # func, session, subject, root
-    for depth, root in enumerate(folders, 1):
-        if (root / "dataset_description.json").is_file():
-            files = (file for folder in folders[:depth] for file in sorted(folder.glob("*bold.json")))
-            return next((file for file in files if set(file.stem.split("_")) <= entities), None)
-    return None
+    files = [*_inherited(path, set(name[:-4].split("_"))), path.with_name(f"{name[:-4]}.json")]
+    found = [
+        read_sidecar(file).model_dump(by_alias=True, exclude_unset=True) for file in files if file.is_file()
+    ]
+    return Sidecar.model_validate(dict(ChainMap(*reversed(found)))) if found else None
+
+
+def _inherited(path: Path, entities: set[str]) -> Iterator[Path]:
+    """Yield the sidecars of a BIDS dataset that apply to a run, the most general first."""
+    folders = path.parents[:4]  # func, session, subject, root
+    roots = (depth for depth, root in enumerate(folders, 1) if (root / "dataset_description.json").is_file())
+    for folder in reversed(folders[: next(roots, 0)]):
+        files = sorted(folder.glob("*bold.json"), key=lambda file: (file.name.count("_"), file))
+        yield from (file for file in files if set(file.stem.split("_")) <= entities)
 
 
 def read_sidecar(path: str | PathLike[str]) -> Sidecar:

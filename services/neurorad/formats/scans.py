@@ -43,8 +43,7 @@ def read_t1(source: ImageSource) -> tuple[Volume, tuple[str, ...]]:
 
 def read_bold(source: ImageSource, sidecar_path: str | PathLike[str] | None = None) -> Bold:
     """Return the run with its TR. A sidecar, given or found beside the file, outranks the header."""
-    found = sidecar_of(source) if sidecar_path is None else sidecar_path
-    sidecar = Sidecar() if found is None else read_sidecar(found)
+    sidecar = (sidecar_of(source) or Sidecar()) if sidecar_path is None else read_sidecar(sidecar_path)
     reading = load(source, Purpose(Contrast.BOLD, over_time=True))
     _check_protocol(reading.protocol, Contrast.BOLD)
     if not isinstance(reading.image, TimeSeries):

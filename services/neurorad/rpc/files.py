@@ -48,7 +48,8 @@ def parts_of(study: AnyStudy) -> list[Part]:
     parts = [Part(name, text.encode()) for name, text in layout.items()]
     sources = sources_of(study)
     if "bold" in sources and "bold_json" not in sources and (beside := sidecar_of(sources["bold"])):
-        sources["bold_json"] = beside  # it is found by the file's name, which does not travel
+        # It is found by the file's name, which does not travel.
+        parts.append(Part("bold_json", beside.model_dump_json(by_alias=True, exclude_unset=True).encode()))
     for role, source in sources.items():
         if role in SIDECAR_ROLES:
             parts += (Part(role, path) for path in list_files(source))

@@ -126,8 +126,7 @@ def _counting(patients: Sequence[Patient], doing: str) -> Iterator[Patient]:
 def _cached(cache: Cache, bundle: Bundle, case: Case, roles: Sequence[str]) -> Measurement:
     manifest, paths = bundle.manifest, case.images
     segments = not manifest.networks and not ("mask" in roles and case.mask)
-    if "bold" in paths and (sidecar := sidecar_of(paths["bold"])):
-        paths["sidecar"] = sidecar
+    sidecar = sidecar_of(paths["bold"]) if "bold" in paths and "bold_json" not in paths else None
     try:
         images = [f"{role} {path.suffixes} {content_digest(path)}" for role, path in paths.items()]
     except OSError as error:
@@ -140,7 +139,7 @@ def _cached(cache: Cache, bundle: Bundle, case: Case, roles: Sequence[str]) -> M
         for name, digest in manifest.files.items()
         if name.startswith(("atlas", *["segmenter"] * segments))
     ]
-    entry = cache.entry([*images, repr(case.layout), *roles, settings, *files])
+    entry = cache.entry([*images, repr(case.layout), repr(sidecar), *roles, settings, *files])
     with suppress(ValidationError):
         return Measurement.model_validate_json(cache.read(entry))
     measurement = _measure(bundle, case, roles)
