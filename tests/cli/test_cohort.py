@@ -63,6 +63,38 @@ def test_each_scan_goes_to_its_patient_and_column(tmp_path, expected):
     assert matched(tmp_path, list({id_ for id_, _ in expected})) == expected
 
 
+def test_of_the_forms_that_dpabi_and_fmriprep_write_the_one_that_is_measured_is_taken(tmp_path):
+    expected = {
+        ("Sub_001", "t1"): "T1Img/Sub_001/co20200101.nii",
+        ("Sub_001", "alff"): "Results/ALFF_FunImgARWS/mALFFMap_Sub_001.nii",
+        ("Sub_001", "reho"): "ResultsS/ReHo_FunImgARWF/smReHoMap_Sub_001.nii",
+        ("7", "t1"): "sub-007/anat/sub-007_desc-preproc_T1w.nii.gz",
+        ("7", "bold"): "sub-007/func/sub-007_task-rest_space-MNI152NLin6Asym_desc-preproc_bold.nii.gz",
+    }
+    touch(
+        tmp_path,
+        *expected.values(),
+        *(f"T1Img/Sub_001/{form}20200101.nii" for form in ("", "o")),
+        *(f"Results/ALFF_FunImgARWS/{form}ALFFMap_Sub_001.nii" for form in ("", "z", "f", "mf")),
+        *(f"Results/ReHo_FunImgARWF/{form}ReHoMap_Sub_001.nii" for form in ("", "m", "z")),
+        *(f"ResultsS/ReHo_FunImgARWF/s{form}ReHoMap_Sub_001.nii" for form in ("", "z")),
+        "sub-007/anat/sub-007_space-MNI152NLin6Asym_desc-preproc_T1w.nii.gz",
+        "sub-007/func/sub-007_task-rest_space-MNI152NLin6Asym_boldref.nii.gz",
+        "sub-007/func/sub-007_task-rest_space-T1w_desc-preproc_bold.nii.gz",
+        "sub-007/func/sub-007_task-nback_space-MNI152NLin6Asym_desc-preproc_bold.nii.gz",
+    )
+    assert matched(tmp_path, ["Sub_001", "7"]) == expected
+    assert match_scans(tmp_path, ["Sub_001", "7"]).strays == []
+
+
+def test_a_row_never_gets_both_a_run_and_its_maps(tmp_path):
+    touch(tmp_path / "scans", *LAYOUTS["DPABI"].values())
+    (tmp_path / "table.csv").write_text("id\nSub_001\n", "utf-8")
+    done = neurorad(tmp_path, "cohort scans --table table.csv --out cohort.csv")
+    assert "Maps left out" in done.stdout
+    assert (tmp_path / "cohort.csv").read_text("utf-8-sig").splitlines()[0] == "id,bold,t1"
+
+
 def test_dicom_is_matched_by_folder_or_header_and_never_against_either(tmp_path):
     volume = read(IMAGE)
     for name, tags in {

@@ -33,6 +33,14 @@ def cohort(
         )
     make_folder(out.parent)
 
+    # A request takes a run or its finished maps, and only the run shows how the head moved.
+    doubled = [
+        path
+        for found in matches.paths.values()
+        if "bold" in found
+        for column in ("alff", "reho")
+        for path in found.pop(column, [])
+    ]
     rows, unsettled = [], []
     filled: tuple[Iterable[str], ...] = (*matches.paths.values(), *(case.images for case in sheet.cases))
     images = sorted({column for paths in filled for column in paths})
@@ -57,6 +65,7 @@ def cohort(
     _list("Scans that match no row, or more than one", matches.strays)
     _list("Taken for the FLAIR, though no name or header says so", matches.assumed)
     _list("Masks left out, because the FLAIR is from another visit", matches.other_visits)
+    _list("Maps left out, because their run is there too; to use them, give their folder alone", doubled)
     _list("Left blank, because several scans fit", unsettled)
     _list("Folders that could not be read", [f"{path}: {cause}" for path, cause in matches.unreadable])
 

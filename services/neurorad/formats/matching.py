@@ -29,22 +29,32 @@ _OTHER_SEQUENCE = (
 _ANATOMY = r"brain|bet|skull|head|icv|tissues?|gm|wm|csf|gr[ae]y|white|ventricles?|hippocampus|dseg|t1\w*"
 # The first match wins, tried on a scan's own name and then on each folder above it. "" is no column.
 _COLUMNS = (
-    ("", r"\b(dwi|dti|adc|fmap|sbref|[mz]?falff\w*|t2w?(?! ?flair| tirm)|localizer)\b"),
+    ("", r"\b(dwi|dti|adc|fmap|sbref|boldref|[mz]?falff\w*|t2w?(?! ?flair| tirm)|localizer)\b"),
     ("", r"\b(probseg|aseg|aparc|wmparc|synthseg|pve|pveseg|atlas)\b"),
     ("", rf"^(?!.*(lesion|wmh|tumou?r|glioma))(?=.*{_MASK}).*\b({_ANATOMY})\b"),
     ("mask", _MASK),
     ("lesion", _LESION),
+    ("bold", r"\bspace t1w\b.*\bbold\b"),
     ("t1", r"\bt1(w|img|raw)?\b|mprage"),
     ("flair", r"flair"),
-    ("alff", r"\bm?alff(map)?\b"),
-    ("reho", r"\bm?reho(map)?\b"),
+    ("alff", r"\bs?m?alff(map)?\b"),
+    ("reho", r"\bs?m?reho(map)?\b"),
     ("bold", r"\b(bold|funimg|funraw|func|rest|fmri)\b"),
     ("", _OTHER_SEQUENCE),
 )
-# Brain masks, and DPABI's intermediate steps such as FunImgARW and T1ImgCoreg.
+# Brain masks, DPABI's intermediate steps such as FunImgARW and T1ImgCoreg, and its z-maps and fALFF.
 _DERIVED = re.compile(
-    r"brain[-_ ]?mask|desc-brain|^(fun|t1)img[a-z]|realignparam|(auto|warped|tion)masks", re.I
+    r"brain[-_ ]?mask|desc-brain|^(fun|t1)img[a-z]|realignparam|(auto|warped|tion)masks"
+    r"|^s?(z(alff|reho)|[mz]?falff)map",
+    re.I,
 )
+# DPABI and fMRIPrep write one scan in several forms. Each pattern narrows the choice, if any name has it.
+_PREFERRED = {
+    "t1": (r"^(?!.*_space-).*_desc-preproc_T1w", r"^co|_Crop_"),
+    "bold": (r"_task-rest", r"_space-MNI.*_desc-preproc_bold"),
+    "alff": (r"^s?mALFFMap", r"^m?ALFFMap"),  # the paper smooths before ALFF, and after ReHo
+    "reho": (r"^s?mReHoMap", r"^sm?ReHoMap"),
+}
 _SORTING_FOLDER = re.compile(r"derivatives|results|images?(tr|ts)?|scans?", re.I)
 _VISIT = re.compile(
     r"(?<![a-z])(?:ses-|(?:ses|session|visit|timepoint|tp)[-_ ]?(?=\d)|(?=baseline|follow))0*([a-z0-9]+)"
@@ -175,7 +185,9 @@ def _drop_other_visits(columns: dict[str, list[Path]], root: Path) -> list[Path]
 
 
 def _settled(paths: list[Path], column: str, owner: str, matches: Matches) -> list[Path]:
-    """Prefer a converted file to its raw folder, and leave repeated DICOM FLAIRs to the reader's ranking."""
+    """Prefer the form that the pipeline takes, and a file to a folder. The reader ranks DICOM FLAIRs."""
+    for pattern in _PREFERRED.get(column, ()):
+        paths = [path for path in paths if re.search(pattern, path.name)] or paths
     if len(files := [path for path in paths if path.is_file()]) == 1:
         return files
     if column != "flair" or not matches.dicom.issuperset(paths):
