@@ -14,7 +14,7 @@ from neurorad import InputError, TimeSeries, Volume
 from neurorad.core import mni
 from neurorad.core.manifest import BoldSettings
 from neurorad.core.maps import MapKind, MapOrigin, NetworkStudy
-from neurorad.formats.bids import read_confounds, read_sidecar, sidecar_of
+from neurorad.formats.bids import confounds_of, read_confounds, read_sidecar, sidecar_of
 from neurorad.formats.scans import read_bold
 from neurorad.preprocessing.bold import runs
 from neurorad.preprocessing.networks import read_maps
@@ -125,6 +125,28 @@ def test_a_run_in_mni_space_with_confounds_loses_the_signal_that_follows_motion(
     assert maps.motion.parameters[:, 0] == pytest.approx(1.2 * (wave[10:] - wave[10]))
     assert maps.origins == dict.fromkeys(MapKind, MapOrigin.MNI)
     assert "The head moved" in maps.concerns[0]
+
+
+def test_voxels_that_leave_the_field_of_view_of_a_run_in_mni_space_are_left_out(run):
+    voxels = run.voxels.copy()
+    voxels[40:50, 46:, :, :30], voxels[60, 46:, :, 30:] = 0, np.nan
+    alff = maps_of(bold=replace(run, voxels=voxels)).images[MapKind.ALFF].voxels
+    assert np.isnan(alff[46:]).all()
+    assert np.isfinite(alff[:46][mni.brain_mask()[:46]]).all()
+    voxels[30] = 0
+    with pytest.raises(InputError, match="is blank"):
+        maps_of(bold=replace(run, voxels=voxels))
+
+
+def test_fmripreps_confounds_are_found_beside_the_run_here_and_for_a_server(run, tmp_path):
+    bold = tmp_path / "sub-1_task-rest_run-2_space-MNI152NLin2009cAsym_res-2_desc-preproc_bold.nii"
+    run.to_nifti().to_filename(bold)
+    confounds(tmp_path / "sub-1_task-rest_run-1_desc-confounds_timeseries.tsv", [0] * 74)
+    assert confounds_of(bold) is None
+    table = confounds(tmp_path / "sub-1_task-rest_run-2_desc-confounds_timeseries.tsv", [0] * 3)
+    assert ("confounds", table) in parts_of(NetworkStudy(bold=bold))
+    with pytest.raises(InputError, match="3 rows but the BOLD run has 74"):
+        maps_of(bold=bold)
 
 
 def test_unmasked_and_denoised_runs_in_mni_space_are_recognised(run):

@@ -1,6 +1,7 @@
 """What BIDS keeps beside a BOLD run: its JSON sidecar, and fMRIPrep's table of confounds."""
 
 import json
+import re
 from collections import ChainMap
 from collections.abc import Iterator
 from os import PathLike
@@ -19,6 +20,7 @@ from neurorad.formats.tables import readings
 
 MAX_SIDECAR_BYTES = 16 * 2**20
 MAX_CONFOUNDS_BYTES = 128 * 2**20
+_FMRIPREP_RUN = re.compile(r"(.+)_space-MNI.*_desc-preproc_bold\.nii(\.gz)?")
 _MOTION_COLUMNS = (
     ("trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z"),
     ("X", "Y", "Z", "RotX", "RotY", "RotZ"),  # before fMRIPrep 1.2
@@ -77,6 +79,14 @@ def _inherited(path: Path, entities: set[str]) -> Iterator[Path]:
     for folder in reversed(folders[: next(roots, 0)]):
         files = sorted(folder.glob("*bold.json"), key=lambda file: (file.name.count("_"), file))
         yield from (file for file in files if set(file.stem.split("_")) <= entities)
+
+
+def confounds_of(source: ImageSource) -> Path | None:
+    """Return the table of confounds that fMRIPrep wrote beside a run in MNI space, if it is still there."""
+    if not isinstance(source, str | PathLike) or not (run := _FMRIPREP_RUN.fullmatch(Path(source).name)):
+        return None
+    names = (f"{run[1]}_desc-confounds_{suffix}.tsv" for suffix in ("timeseries", "regressors"))
+    return next(filter(Path.is_file, map(Path(source).with_name, names)), None)
 
 
 def read_sidecar(path: str | PathLike[str]) -> Sidecar:

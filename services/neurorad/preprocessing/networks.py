@@ -15,7 +15,7 @@ from neurorad.core.manifest import BoldSettings
 from neurorad.core.maps import MapKind, MapOrigin, Maps, NetworkStudy
 from neurorad.core.progress import checkpoint
 from neurorad.core.volume import Volume
-from neurorad.formats.bids import read_confounds
+from neurorad.formats.bids import confounds_of, read_confounds
 from neurorad.formats.images import read
 from neurorad.formats.scans import Bold, check_field, read_bold, read_t1
 from neurorad.preprocessing.bold.supplied import supplied_map
@@ -46,7 +46,8 @@ def read_maps(study: NetworkStudy, settings: BoldSettings) -> Maps:
         parts.append(Maps(images, dict.fromkeys(images, MapOrigin.SUPPLIED), notes=(note,)))
     t1, notes = (None, ()) if study.t1 is None else read_t1(study.t1)
     if study.bold is not None:
-        parts += _with_bold(read_bold(study.bold, study.bold_json), study.confounds, t1, settings)
+        confounds = study.confounds or confounds_of(study.bold)
+        parts += _with_bold(read_bold(study.bold, study.bold_json), confounds, t1, settings)
     elif t1 is not None:
         parts.append(_t1_map(_normalised(t1)))
     return _joined(parts, notes)

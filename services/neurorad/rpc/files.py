@@ -14,7 +14,7 @@ from neurorad.core.limits import MAX_FILES
 from neurorad.core.study import ImageSource, Study
 from neurorad.core.timeseries import TimeSeries
 from neurorad.core.volume import NIFTI_AXES
-from neurorad.formats.bids import sidecar_of
+from neurorad.formats.bids import confounds_of, sidecar_of
 from neurorad.formats.files import list_files, refusing
 from neurorad.formats.images import Purpose, files_in, load
 from neurorad.formats.selection import select_paths
@@ -47,8 +47,10 @@ def parts_of(study: AnyStudy) -> list[Part]:
     layout = study.layout.to_fields() if isinstance(study, Study) else {}
     parts = [Part(name, text.encode()) for name, text in layout.items()]
     sources = sources_of(study)
+    # These two are found by the run's name, which does not travel.
+    if "bold" in sources and (table := confounds_of(sources["bold"])):
+        sources.setdefault("confounds", table)
     if "bold" in sources and "bold_json" not in sources and (beside := sidecar_of(sources["bold"])):
-        # It is found by the file's name, which does not travel.
         parts.append(Part("bold_json", beside.model_dump_json(by_alias=True, exclude_unset=True).encode()))
     for role, source in sources.items():
         if role in SIDECAR_ROLES:

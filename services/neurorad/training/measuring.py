@@ -20,7 +20,7 @@ from neurorad.core.result import NetworkResult, Risk, Status, Withheld, motion_s
 from neurorad.core.study import Study
 from neurorad.core.volume import MaskOrigin, ScanOrigin
 from neurorad.evaluation.overlap import Overlap, overlap
-from neurorad.formats.bids import sidecar_of
+from neurorad.formats.bids import confounds_of, sidecar_of
 from neurorad.formats.cohort import Case
 from neurorad.model import LocalStages, run_here
 from neurorad.pipeline import unfit_maps, unfit_origins
@@ -127,6 +127,8 @@ def _cached(cache: Cache, bundle: Bundle, case: Case, roles: Sequence[str]) -> M
     manifest, paths = bundle.manifest, case.images
     segments = not manifest.networks and not ("mask" in roles and case.mask)
     sidecar = sidecar_of(paths["bold"]) if "bold" in paths and "bold_json" not in paths else None
+    if "bold" in paths and (table := confounds_of(paths["bold"])):
+        paths.setdefault("confounds", table)
     try:
         images = [f"{role} {path.suffixes} {content_digest(path)}" for role, path in paths.items()]
     except OSError as error:

@@ -23,6 +23,7 @@ MIN_VOLUMES = 40  # the regression alone takes 29 degrees of freedom
 MAX_VOLUMES = 5000
 _MIN_DURATION_S = 180.0
 _DROPOUT = 0.15  # of the brain's median signal
+_LOST = 0.5  # of a voxel's own mean; the BOLD effect is a few percent
 _MEAN_OF = 24  # volumes
 
 
@@ -70,9 +71,10 @@ def from_mni(run: TimeSeries, parameters: NDArray[np.float64] | None, settings: 
     if mean_bold:
         mask &= _has_signal(mean_bold.voxels)
     moves = None if parameters is None else motion.summarise(parameters - parameters[0])
-    maps = _maps(
-        resampling.from_mni(run, mask), run.require_repetition_time_s(), mask, moves, MapOrigin.MNI, settings
-    )
+    series = resampling.from_mni(run, mask)
+    if mean:
+        _blank_where_lost(series)
+    maps = _maps(series, run.require_repetition_time_s(), mask, moves, MapOrigin.MNI, settings)
     return replace(maps, mean_bold=mean_bold)
 
 
@@ -131,6 +133,14 @@ def _maps(
             f"{_MIN_DURATION_S:.0f} s or more. Check its TR, or send the whole run."
         )
     return Maps(images, dict.fromkeys(images, origin), moves, None, tuple(concerns), tuple(notes))
+
+
+def _blank_where_lost(series: Floats) -> None:
+    """Mark the voxels that motion took out of the field of view, for which other programs write 0 or NaN."""
+    lost = series.min(axis=0) < _LOST * series.mean(axis=0)
+    if lost.sum() > 0.5 * lost.size:
+        raise InputError("A volume of the BOLD run is blank; give the run without censored volumes set to 0.")
+    series[0, lost] = np.nan
 
 
 def _require_brain(mask: NDArray[np.bool_]) -> None:
