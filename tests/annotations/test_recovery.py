@@ -42,6 +42,12 @@ def test_outlines_and_fills_on_real_scans_come_back_from_png(scans, name):
         assert score(planes, lesion, in_colour(EXPORTS[name], colour), slices=3) >= 0.95
 
 
+def test_a_centred_line_round_small_lesions_is_not_taken_for_one_inside_them(data):
+    folder = data / "small-lesions" / "tabriz-104252"
+    planes, lesion = slices_of(folder / "flair.nii.gz", folder / "mask.nii.gz")
+    assert score(planes, lesion, EXPORTS["PNG, thick outline and fill"]) >= 0.95
+
+
 @pytest.mark.parametrize("name", list(EXPORTS)[5:])
 def test_a_glioma_comes_back_from_screenshots_and_jpegs(scans, name):
     assert score(*scans[0], in_colour(EXPORTS[name], COLOURS[2]), slices=2) >= 0.93

@@ -49,7 +49,8 @@ def line_width(outlines: Sequence[Outline]) -> float:
     across = np.concatenate(
         [outline.to_inside + outline.to_outside - 1 - outline.blur for outline in outlines]
     )
-    return max(1.0, float(np.percentile(across, 35)))
+    width = float(np.percentile(across, 35))
+    return width if width >= 1.5 else 1.0  # a line of one pixel measures up to 1.41 on a slant
 
 
 def line_position(outlines: Sequence[Outline]) -> Line:
@@ -67,6 +68,9 @@ def line_position(outlines: Sequence[Outline]) -> Line:
             return Line.INSIDE
         if bays > 30 * spurs + 2:
             return Line.OUTSIDE
+        # A square leaves many pixels that far from each side. Without them, the longer reach hides the bays.
+        if min(spurs, bays) < 0.06 * sum(len(outline.to_inside) for outline in outlines):
+            break
     return Line.CENTRED
 
 
