@@ -30,6 +30,8 @@ class Protocol:
     original: bool  # not a reformat, projection or subtraction
     after_contrast: bool
     body_part: str  # only if it is not the head
+    resting: bool = False  # a BOLD run that is described as one at rest
+    realigned: bool = False  # a BOLD run whose motion the scanner has removed
 
     @property
     def evidence(self) -> str:

@@ -5,16 +5,15 @@ scalp, face and lesion are drawn around it. Lengths here are millimetres of that
 are relative to white matter.
 """
 
-from importlib.metadata import distribution
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from neurorad.core import mni
 from neurorad.core.geometry import Geometry, Triple
 from neurorad.core.volume import Mask, MaskOrigin, Volume
-from neurorad.formats.images import read
 
 Field = NDArray[np.floating[Any]]  # a value at each sampled point
 
@@ -68,7 +67,7 @@ def synthetic_flair(seed: int = 0) -> tuple[Volume, Mask]:
     """Return a 19 x 256 x 256 int16 scan (8 x 0.9 x 0.9 mm) that reaches the vertex, and its true lesion."""
     rng = np.random.default_rng(seed)
     planes = _Planes(rng)
-    grey_map, white_map = _tissue_map("gm"), _tissue_map("wm")
+    grey_map, white_map = mni.template("gm"), mni.template("wm")
     outside_mm = _sample(_distance_to_brain(grey_map, white_map), planes.x, planes.y, planes.z)
 
     centre_x, centre_y, centre_z = (np.array(_LESION_CENTRE) + rng.uniform(-3, 3, 3)).tolist()
@@ -122,13 +121,6 @@ def _surroundings(planes: _Planes, outside_mm: Field) -> Field:
     marrow = _below(np.abs(outside_mm - 4.5) - 0.7 - 0.5 * planes.noise(8), 0.4)
     head = _mix(soft, _mix(_BONE, _MARROW, marrow), _below(beyond_skull_mm, 0.5))
     return head * _below(beyond_skin_mm, 0.5)
-
-
-def _tissue_map(name: str) -> Volume:
-    """Return tissue fractions. The file is read directly, because importing nilearn takes seconds."""
-    file = f"nilearn/datasets/data/mni_icbm152_{name}_tal_nlin_sym_09a_converted.nii.gz"
-    stored = read(str(distribution("nilearn").locate_file(file)))
-    return Volume(stored.voxels / np.float32(stored.voxels.max()), stored.geometry)
 
 
 def _distance_to_brain(grey: Volume, white: Volume) -> Volume:

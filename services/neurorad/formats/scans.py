@@ -49,6 +49,8 @@ def read_bold(source: ImageSource, sidecar_path: str | PathLike[str] | None = No
     if not isinstance(reading.image, TimeSeries):
         raise InputError("The BOLD run is a single volume; give the whole 4-D run.")
     run, notes = reading.image, reading.notes
+    if reading.protocol and reading.protocol.realigned:
+        notes += ("The scanner has corrected this run for motion, so the head moved more than is reported.",)
     stated_s, header_s = sidecar.repetition_time_s, run.repetition_time_s
     if stated_s is not None:
         run = replace(run, repetition_time_s=stated_s)

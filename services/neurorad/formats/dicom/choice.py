@@ -13,6 +13,7 @@ from neurorad.formats.dicom.study import Series, Survey
 
 _WHOLE_BRAIN_MM = 100.0
 _THIN_MM = 2.0
+_RUN_VOLUMES = 20  # references for distortion or multiband have fewer
 
 
 class Choice(NamedTuple):
@@ -25,20 +26,28 @@ class _Merit(NamedTuple):
 
     usable: bool
     whole: bool
+    run: bool
+    resting: bool
+    unaligned: bool
     original: bool
     axial: bool
     timed: bool
     before_contrast: bool
+    thin: bool
     number: int
 
 
 _BECAUSE = (  # one for each merit
     "the next has missing or misplaced slices",
     "the next covers too little of the head",
+    "the next is a reference scan of a few volumes",
+    "the next is not described as a resting run",
+    "the next was realigned by the scanner, which hides the head's motion",
     "the next is a reformat",
     "the next has thick slices that are not axial",
     "the next is identified only by its description",
     "the next was acquired after contrast",
+    "the next has thick slices",
     "it is the latest, and a repeat usually replaces a poor scan",
 )
 
@@ -91,15 +100,27 @@ def is_whole(series: Series) -> bool:
 def _merit(series: Series) -> _Merit:
     protocol = series.protocol
     try:
-        geometry = Stack.of(series).geometry.axial()
+        stack = Stack.of(series)
     except InputError:
-        usable = whole = axial = False
+        usable = whole = run = axial = thin = False
     else:
-        usable = True
+        usable, geometry = True, stack.geometry.axial()
+        run = protocol.contrast is Contrast.BOLD and len(stack.slices[0]) >= _RUN_VOLUMES
+        thin = protocol.contrast is Contrast.T1 and max(geometry.spacing_mm) <= _THIN_MM
         whole = bool(np.multiply(geometry.shape, geometry.spacing_mm).min() >= _WHOLE_BRAIN_MM)
         axial = max(geometry.spacing_mm[1:]) <= _THIN_MM
     return _Merit(
-        usable, whole, protocol.original, axial, protocol.timed, not protocol.after_contrast, series.number
+        usable=usable,
+        whole=whole,
+        run=run,
+        resting=protocol.resting,
+        unaligned=not protocol.realigned,
+        original=protocol.original,
+        axial=axial,
+        timed=protocol.timed,
+        before_contrast=not protocol.after_contrast,
+        thin=thin,
+        number=series.number,
     )
 
 

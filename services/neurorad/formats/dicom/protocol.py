@@ -30,6 +30,7 @@ _AFTER_CONTRAST = (
     r"|\b(gd|gad|gado\w*|gadavist|dotarem|ce|km|cm|pg|contrast|contraste|enhanced)\b"
 )
 _WITHOUT_CONTRAST = r"\b(pre|non|no|without|wo|w o|ohne|sans|sin|before|vor) \w+|\d cm\b"
+_RESTING = r"\brest|resting|\b(rs|rfmri|rsfmri|fcmri|ruhe\w*|repos\w*)\b"
 _HEAD = r"brain|head|hirn|kopf|cerebr|crane"
 
 
@@ -79,6 +80,8 @@ def read_protocol(header: Dataset) -> Protocol:
         original=not re.search(r"\b(derived|mpr|reformatted|projection|mip)\b", kind),
         after_contrast=bool(re.search(_AFTER_CONTRAST, re.sub(_WITHOUT_CONTRAST, "", described))),
         body_part=part.lower() if elsewhere else "",
+        resting=contrast is Contrast.BOLD and bool(re.search(_RESTING, described)),
+        realigned=contrast is Contrast.BOLD and bool(re.search(r"\bmoco(series)?\b", f"{kind} {described}")),
     )
 
 
