@@ -11,7 +11,7 @@ demo: $(VENV)/.serve
 	@$(BIN)/neurorad demo $(if $(value FLAIR),--flair "$$FLAIR") $(if $(AGE),--age "$$AGE")
 
 test: $(VENV)/.develop
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(VENV)/.develop
 	$(BIN)/ruff check

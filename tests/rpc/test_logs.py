@@ -1,5 +1,4 @@
 import json
-from uuid import uuid4
 
 import grpc
 import httpx
@@ -31,7 +30,12 @@ def test_one_request_id_runs_through_the_json_logs_of_all_five_services(flair_fi
 
 
 @pytest.mark.parametrize(
-    ("offered", "kept"), [(str(uuid4()), True), (uuid4().hex, True), ("Doe^Jane", False)]
+    ("offered", "kept"),
+    [
+        ("7d901ab2-61ab-49b5-a2a5-c16249df0fa7", True),
+        ("a67344c0cc4e4bb2b96c9995eef7ab6f", True),
+        ("Doe^Jane", False),
+    ],
 )
 def test_a_callers_request_id_is_kept_only_if_it_cannot_name_a_patient(stack, offered, kept):
     refusal = httpx.get(f"{stack.rest_url}/v1/models", headers={"x-request-id": offered})
