@@ -53,7 +53,7 @@ def add(folder, number, image=None, **tags):
         (timing(4000, 60, 170, ["SE", "IR"]), "STIR"),
         (timing(6000, 90, None, ["EP", "SE"]), "diffusion"),
         ({"ImageType": ["DERIVED", "PRIMARY", "DIFFUSION", "ADC"]}, "diffusion"),
-        (timing(7500, 318, 3000, ["SE", "IR"], "3D DIR"), "unidentified"),
+        (timing(7500, 318, 3000, ["SE", "IR"], "3D DIR"), "double inversion recovery"),
         (timing(9000, 120, 2500, ["SE", "IR"], "FLAIR phase dir RL"), "FLAIR"),
         (timing(2000, 30, None, "EP"), "BOLD"),
         (timing(800, 20, None, "GR"), "gradient-echo"),

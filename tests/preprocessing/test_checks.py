@@ -47,6 +47,7 @@ def test_the_synthetic_scan_passes_whole_and_not_in_part(synthetic):
     [
         ({"RepetitionTime": 2000, "EchoTime": 9, "InversionTime": 860}, r"T1-weighted \(TR 2000 ms, TE 9 ms"),
         ({"ScanningSequence": "EP", "InversionTime": None}, "is diffusion"),
+        ({"SeriesDescription": "Sag 3D DIR"}, "is double inversion recovery"),
         ({"BodyPartExamined": "SHOULDER"}, "body part is shoulder"),
     ],
 )

@@ -11,6 +11,7 @@ class Contrast(StrEnum):
     T1 = "T1-weighted"
     T2 = "T2- or PD-weighted"
     STIR = "STIR"
+    DIR = "double inversion recovery"
     GRADIENT_ECHO = "gradient-echo"
     DIFFUSION = "diffusion"
     BOLD = "BOLD"

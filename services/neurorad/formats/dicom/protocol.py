@@ -59,7 +59,7 @@ def read_protocol(header: Dataset) -> Protocol:
         by_times is Contrast.FLAIR and named is not Contrast.FLAIR and re.search(_DOUBLE_INVERSION, described)
     ):
         # Double inversion recovery has the times of FLAIR, but nulls white matter too.
-        contrast = Contrast.UNKNOWN
+        contrast = Contrast.DIR
     elif by_times is Contrast.UNKNOWN or (named is Contrast.FLAIR and by_times is Contrast.T2):
         # Some scanners and anonymisers leave out the inversion time, the one mark of FLAIR against T2.
         contrast = Contrast.FLAIR if "fluid attenuated" in kind else named
