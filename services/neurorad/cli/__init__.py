@@ -21,8 +21,7 @@ from neurorad.cli.train import train
 from neurorad.core.errors import InputError, NeuroradError
 
 
-def main() -> None:
-    """Run a command. Bad input exits with 2 and any other failure with 1, each with one sentence."""
+def application() -> typer.Typer:
     app = typer.Typer(
         no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
     )
@@ -31,10 +30,15 @@ def main() -> None:
         app.command()(command)
     app.add_typer(atlas_commands())
     app.add_typer(token_commands())
+    return app
+
+
+def main() -> None:
+    """Run a command. Bad input exits with 2 and any other failure with 1, each with one sentence."""
     if isinstance(sys.stdout, TextIOWrapper):  # a pipe on Windows cannot carry every sign and name
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app()
+        application()()
     except NeuroradError as error:
         print(error, file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -21,7 +21,7 @@ def available_cores(root: Path = Path("/")) -> int:
 def _quotas(root: Path) -> Iterator[float]:
     """Yield the quota, in cores, of each cgroup from this process's own up to the top one in sight."""
     try:
-        memberships = (root / "proc/self/cgroup").read_text().splitlines()
+        memberships = (root / "proc/self/cgroup").read_text("utf-8").splitlines()
     except OSError:
         return
     for membership in memberships:
@@ -35,7 +35,7 @@ def _quotas(root: Path) -> Iterator[float]:
         group = Path(path.lstrip("/"))
         for folder in (group, *group.parents):
             with suppress(OSError, ValueError):  # v2 writes "max" for no limit, and v1 writes -1
-                texts = ((root / mount / folder / file).read_text() for file in files)
+                texts = ((root / mount / folder / file).read_text("utf-8") for file in files)
                 quota_us, period_us = map(int, " ".join(texts).split())
                 if quota_us > 0:
                     yield quota_us / period_us
