@@ -7,7 +7,7 @@ from functools import cache
 from PIL import Image, ImageDraw, ImageFont
 
 from neurorad.core.result import NOTICE
-from neurorad.formats.results.findings import UNVERIFIED, Findings
+from neurorad.formats.results.findings import UNVERIFIED, Findings, spelled
 from neurorad.report.overlays import OUTLINE_RGB, Overlay
 
 _SIDE, _MARGIN, _LINE = 512, 20, 19
@@ -44,7 +44,7 @@ def _summary(findings: Findings, size: tuple[int, int]) -> Image.Image:
     lines = [
         (label * (number == 0), line)
         for label, fact in findings.facts()
-        for number, line in enumerate([*textwrap.wrap(fact, 58 * size[0] // _SIDE), ""])
+        for number, line in enumerate([*textwrap.wrap(spelled(fact), 58 * size[0] // _SIDE), ""])
     ]
     top, bottom = 112.0, size[1] - 3 * _LINE
     for label, line in lines:

@@ -7,7 +7,7 @@ import numpy as np
 from fpdf import FPDF
 
 from neurorad.core.result import NOTICE, Risk
-from neurorad.formats.results.findings import UNVERIFIED, Findings
+from neurorad.formats.results.findings import UNVERIFIED, Findings, spelled
 from neurorad.formats.results.source import Source
 from neurorad.report.explanation import explain
 from neurorad.report.overlays import Overlay
@@ -43,7 +43,7 @@ class _Page(FPDF):
 
     def normalize_text(self, text: str) -> str:
         """The standard fonts, which need no embedding, have only Western letters."""
-        return text.encode("cp1252", "replace").decode("latin-1")
+        return spelled(text).encode("cp1252", "replace").decode("latin-1")
 
 
 def report_pdf(findings: Findings, slices: Sequence[Overlay], source: Source | None) -> bytes:
