@@ -13,6 +13,7 @@ from neurorad.core.manifest import ClassifierSettings, ClinicalVariable
 from neurorad.segmentation.aal import aal_files
 from tests.conftest import unavailable
 
+AGE = ClinicalVariable(name="age", unit="year")
 WEIGHTS = {"ReHo_Insula_L_mean": 2.0, "ReHo_Precuneus_R_p90": -1.0, "age": 0.05}
 
 
@@ -52,7 +53,7 @@ def raw_processes(data_dir):
     return found
 
 
-def risk_bundle(folder, map_origins=None, **changes):
+def risk_bundle(folder, map_origins=None, clinical=(AGE,), **changes):
     """Write a network bundle whose logit is the sum of WEIGHTS times its inputs."""
     import onnx
 
@@ -60,15 +61,17 @@ def risk_bundle(folder, map_origins=None, **changes):
     graph = onnx.parser.parse_model(f"""
         <ir_version: 8, opset_import: ["" : 17]>
         logistic (float[n, 3] inputs) => (float[n] logit, float[n] outlier)
-        <float[3] weights = {{{", ".join(map(str, WEIGHTS.values()))}}}> {{
-            logit = MatMul(inputs, weights)
+        <float[3] weights = {{{", ".join(map(str, WEIGHTS.values()))}}}, float median = {{1}}> {{
+            blank = IsNaN(inputs)
+            filled = Where(blank, median, inputs)
+            logit = MatMul(filled, weights)
             outlier = Sub(logit, logit)
         }}""")
     onnx.save(graph, folder / "classifier.onnx")
     classifier = ClassifierSettings(
         outcome="a synthetic outcome",
         inputs=tuple(WEIGHTS),
-        clinical=(ClinicalVariable(name="age", unit="year"),),
+        clinical=clinical,
         training_mean=(1, 1, 20),
         threshold=0.5,
         outlier_limit=1,

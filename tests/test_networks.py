@@ -10,7 +10,7 @@ from scipy import special, stats
 import neurorad
 from neurorad.core.bundle import Bundle, ModelStore, shipped_models
 from neurorad.core.errors import BundleError, InputError
-from neurorad.core.manifest import Manifest
+from neurorad.core.manifest import ClinicalVariable, Manifest
 from neurorad.core.model_info import ModelInfo
 from neurorad.formats.cohort import read_cohort
 from neurorad.formats.results.findings import Findings
@@ -88,6 +88,20 @@ def test_a_classifier_gives_a_risk_or_says_why_not(reho_file, tmp_path):
     ):
         assert (withheld.status, withheld.risk, len(withheld.features)) == ("risk_withheld", None, 98)
         assert reason in withheld.messages[0]
+
+
+def test_a_risk_that_rests_on_a_median_says_so(reho_file, tmp_path):
+    age = ClinicalVariable(name="age", optional=True)
+    model = neurorad.Model(risk_bundle(tmp_path / "risk", clinical=(age,)))
+    assert "No age was given" in model.predict(reho=reho_file).messages[0]
+    assert "median" not in " ".join(model.predict(reho=reho_file, clinical={"age": 14}).messages)
+
+
+def test_a_heading_with_spaces_fills_the_variable_with_underscores(tmp_path):
+    (tmp_path / "cohort.csv").write_text("id,CD4 nadir,ART-duration,Scan date\na,120,3,x\n", "utf-8")
+    nadir = ClinicalVariable(name="cd4_nadir", optional=True)
+    (case,) = read_cohort(tmp_path / "cohort.csv", ["art_duration"], (), [nadir]).cases
+    assert case.values == {"cd4_nadir": "120", "art_duration": "3", "scan date": "x"}
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from typing import Protocol, TypeVar
 import numpy as np
 
 from neurorad.core.bundle import Bundle
-from neurorad.core.clinical import clinical_values, missing_values
+from neurorad.core.clinical import clinical_values, imputed_values, missing_values
 from neurorad.core.inputs import AnyStudy, pipeline_of, sources_of
 from neurorad.core.manifest import ClassifierSettings
 from neurorad.core.maps import MapKind, Maps, NetworkStudy
@@ -137,6 +137,7 @@ class _Run:
                 "classification", self.stages.classify(self.bundle, features, self.values)
             )
             if isinstance(answer, Risk):
+                self.messages += imputed_values(self.classifier.clinical, self.values)
                 return Status.OK, answer
             self.reasons += answer.reasons
         return Status.RISK_WITHHELD, None

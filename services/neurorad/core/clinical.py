@@ -54,6 +54,12 @@ def missing_values(variables: Sequence[ClinicalVariable], values: Mapping[str, f
     ]
 
 
+def imputed_values(variables: Sequence[ClinicalVariable], values: Mapping[str, float]) -> list[str]:
+    """Return a message if the risk rests on the training median of an optional value."""
+    absent = [variable.name for variable in variables if variable.optional and variable.name not in values]
+    return [f"No {' or '.join(absent)} was given, so the training median stands in."] if absent else []
+
+
 def clinical_value(variable: ClinicalVariable, entry: object) -> float | None:
     """Return one entry in the variable's unit, or None if it was not measured. Yes and male are 1."""
     if entry is None or (isinstance(entry, float) and isnan(entry)):

@@ -66,7 +66,7 @@ class Cohort:
 
 def read_cohort(
     path: str | PathLike[str],
-    needs: Iterable[str] = (),
+    needs: Sequence[str] = (),
     files: Iterable[ImageColumn] = (),
     variables: Sequence[ClinicalVariable] = (),
     id_column: str = "id",
@@ -79,7 +79,10 @@ def read_cohort(
     path = Path(path)
     rows, header_index = _find_table(path, id_name := _name(id_column))
     titles = _names(rows[header_index])
-    renamed = {"id": "original id"} | {id_name: "id"}
+    # A variable's name has underscores where a heading has spaces or hyphens.
+    wanted = {name.casefold() for name in (*needs, *(one.name for one in variables))} - set(titles)
+    renamed = {title: name for title in titles if (name := re.sub("[ -]", "_", title)) in wanted}
+    renamed |= {"id": "original id"} | {id_name: "id"}
     header = [renamed.get(name, name) for name in titles]
     columns = [name for name in header if name]
     if repeated := [name for name in columns if columns.count(name) > 1]:
