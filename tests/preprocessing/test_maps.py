@@ -116,6 +116,7 @@ def test_a_run_in_mni_space_with_confounds_loses_the_signal_that_follows_motion(
     assert without.images[MapKind.ALFF].voxels[spot].mean() > 1.5
     assert without.images[MapKind.REHO].voxels[spot].mean() > 3
     assert (without.motion, without.concerns) == (None, ())
+    assert set(without.origins.values()) == {MapOrigin.MNI_NO_CONFOUNDS}
     assert "motion could not be checked" in without.notes[-1]
 
     t1 = Volume(mni.template("t1").voxels, mni.template("t1").geometry)

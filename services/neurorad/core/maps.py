@@ -23,6 +23,7 @@ class MapOrigin(StrEnum):
 
     RAW = "raw"  # ours, from scans as they left the scanner
     MNI = "mni"  # ours, from scans that another program had warped to MNI space
+    MNI_NO_CONFOUNDS = "mni-no-confounds"  # the same, with motion neither checked nor regressed out
     SUPPLIED = "supplied"  # a finished map
 
 

@@ -10,6 +10,7 @@ Coverage = Mapping[MapKind, Mapping[str, float]]  # the share of each region tha
 ORIGINS = {  # as they follow "maps" in a sentence
     MapOrigin.RAW: "made here from raw scans",
     MapOrigin.MNI: "made from scans already in MNI space",
+    MapOrigin.MNI_NO_CONFOUNDS: "made from a run in MNI space without its `confounds`",
     MapOrigin.SUPPLIED: "made by another program",
 }
 

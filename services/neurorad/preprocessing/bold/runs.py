@@ -74,7 +74,8 @@ def from_mni(run: TimeSeries, parameters: NDArray[np.float64] | None, settings: 
     series = resampling.from_mni(run, mask)
     if mean:
         _blank_where_lost(series)
-    maps = _maps(series, run.require_repetition_time_s(), mask, moves, MapOrigin.MNI, settings)
+    origin = MapOrigin.MNI if moves else MapOrigin.MNI_NO_CONFOUNDS
+    maps = _maps(series, run.require_repetition_time_s(), mask, moves, origin, settings)
     return replace(maps, mean_bold=mean_bold)
 
 

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from neurorad.rpc.v1 import types_pb2 as neurorad_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aneurorad/v1/networks.proto\x12\x0bneurorad.v1\x1a\x17neurorad/v1/types.proto\"u\n\x03Map\x12\"\n\x04kind\x18\x01 \x01(\x0e\x32\x14.neurorad.v1.MapKind\x12&\n\x06origin\x18\x02 \x01(\x0e\x32\x16.neurorad.v1.MapOrigin\x12\"\n\x05image\x18\x03 \x01(\x0b\x32\x13.neurorad.v1.Volume\"D\n\x06Motion\x12\x12\n\nparameters\x18\x01 \x03(\x01\x12\x10\n\x08power_mm\x18\x02 \x03(\x01\x12\x14\n\x0cjenkinson_mm\x18\x03 \x03(\x01\"\x94\x01\n\x04Maps\x12\x1e\n\x04maps\x18\x01 \x03(\x0b\x32\x10.neurorad.v1.Map\x12#\n\x06motion\x18\x02 \x01(\x0b\x32\x13.neurorad.v1.Motion\x12&\n\tmean_bold\x18\x03 \x01(\x0b\x32\x13.neurorad.v1.Volume\x12\x10\n\x08\x63oncerns\x18\x04 \x03(\t\x12\r\n\x05notes\x18\x05 \x03(\t\"=\n\x07Regions\x12#\n\x06labels\x18\x01 \x01(\x0b\x32\x13.neurorad.v1.Volume\x12\r\n\x05names\x18\x02 \x03(\t\"X\n\x08\x43overage\x12\"\n\x04kind\x18\x01 \x01(\x0e\x32\x14.neurorad.v1.MapKind\x12(\n\x07regions\x18\x02 \x03(\x0b\x32\x17.neurorad.v1.NamedValue*\\\n\x07MapKind\x12\x18\n\x14MAP_KIND_UNSPECIFIED\x10\x00\x12\x11\n\rMAP_KIND_T1WI\x10\x01\x12\x11\n\rMAP_KIND_ALFF\x10\x02\x12\x11\n\rMAP_KIND_REHO\x10\x03*h\n\tMapOrigin\x12\x1a\n\x16MAP_ORIGIN_UNSPECIFIED\x10\x00\x12\x12\n\x0eMAP_ORIGIN_RAW\x10\x01\x12\x12\n\x0eMAP_ORIGIN_MNI\x10\x02\x12\x17\n\x13MAP_ORIGIN_SUPPLIED\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aneurorad/v1/networks.proto\x12\x0bneurorad.v1\x1a\x17neurorad/v1/types.proto\"u\n\x03Map\x12\"\n\x04kind\x18\x01 \x01(\x0e\x32\x14.neurorad.v1.MapKind\x12&\n\x06origin\x18\x02 \x01(\x0e\x32\x16.neurorad.v1.MapOrigin\x12\"\n\x05image\x18\x03 \x01(\x0b\x32\x13.neurorad.v1.Volume\"D\n\x06Motion\x12\x12\n\nparameters\x18\x01 \x03(\x01\x12\x10\n\x08power_mm\x18\x02 \x03(\x01\x12\x14\n\x0cjenkinson_mm\x18\x03 \x03(\x01\"\x94\x01\n\x04Maps\x12\x1e\n\x04maps\x18\x01 \x03(\x0b\x32\x10.neurorad.v1.Map\x12#\n\x06motion\x18\x02 \x01(\x0b\x32\x13.neurorad.v1.Motion\x12&\n\tmean_bold\x18\x03 \x01(\x0b\x32\x13.neurorad.v1.Volume\x12\x10\n\x08\x63oncerns\x18\x04 \x03(\t\x12\r\n\x05notes\x18\x05 \x03(\t\"=\n\x07Regions\x12#\n\x06labels\x18\x01 \x01(\x0b\x32\x13.neurorad.v1.Volume\x12\r\n\x05names\x18\x02 \x03(\t\"X\n\x08\x43overage\x12\"\n\x04kind\x18\x01 \x01(\x0e\x32\x14.neurorad.v1.MapKind\x12(\n\x07regions\x18\x02 \x03(\x0b\x32\x17.neurorad.v1.NamedValue*\\\n\x07MapKind\x12\x18\n\x14MAP_KIND_UNSPECIFIED\x10\x00\x12\x11\n\rMAP_KIND_T1WI\x10\x01\x12\x11\n\rMAP_KIND_ALFF\x10\x02\x12\x11\n\rMAP_KIND_REHO\x10\x03*\x89\x01\n\tMapOrigin\x12\x1a\n\x16MAP_ORIGIN_UNSPECIFIED\x10\x00\x12\x12\n\x0eMAP_ORIGIN_RAW\x10\x01\x12\x12\n\x0eMAP_ORIGIN_MNI\x10\x02\x12\x17\n\x13MAP_ORIGIN_SUPPLIED\x10\x03\x12\x1f\n\x1bMAP_ORIGIN_MNI_NO_CONFOUNDS\x10\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,8 +34,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_MAPKIND']._serialized_start=561
   _globals['_MAPKIND']._serialized_end=653
-  _globals['_MAPORIGIN']._serialized_start=655
-  _globals['_MAPORIGIN']._serialized_end=759
+  _globals['_MAPORIGIN']._serialized_start=656
+  _globals['_MAPORIGIN']._serialized_end=793
   _globals['_MAP']._serialized_start=68
   _globals['_MAP']._serialized_end=185
   _globals['_MOTION']._serialized_start=187

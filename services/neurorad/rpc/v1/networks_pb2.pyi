@@ -52,6 +52,8 @@ class _MapOriginEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_MapOrigin.V
     """Ours, from scans that another program had warped to MNI space."""
     MAP_ORIGIN_SUPPLIED: _MapOrigin.ValueType  # 3
     """A finished map."""
+    MAP_ORIGIN_MNI_NO_CONFOUNDS: _MapOrigin.ValueType  # 4
+    """As MAP_ORIGIN_MNI, from a run without its confounds: motion was neither checked nor regressed out."""
 
 class MapOrigin(_MapOrigin, metaclass=_MapOriginEnumTypeWrapper):
     """Who made a map."""
@@ -63,6 +65,8 @@ MAP_ORIGIN_MNI: MapOrigin.ValueType  # 2
 """Ours, from scans that another program had warped to MNI space."""
 MAP_ORIGIN_SUPPLIED: MapOrigin.ValueType  # 3
 """A finished map."""
+MAP_ORIGIN_MNI_NO_CONFOUNDS: MapOrigin.ValueType  # 4
+"""As MAP_ORIGIN_MNI, from a run without its confounds: motion was neither checked nor regressed out."""
 Global___MapOrigin: _TypeAlias = MapOrigin  # noqa: Y015
 
 @_typing.final
