@@ -12,6 +12,7 @@ from scipy import ndimage
 import neurorad
 from neurorad import InputError, TimeSeries, Volume
 from neurorad.core import mni
+from neurorad.core.geometry import Geometry
 from neurorad.core.manifest import BoldSettings
 from neurorad.core.maps import MapKind, MapOrigin, NetworkStudy
 from neurorad.formats.bids import confounds_of, read_confounds, read_sidecar, sidecar_of
@@ -98,6 +99,14 @@ def test_an_image_that_is_out_of_place_is_refused(reho, run, change):
 
 def test_a_map_of_half_the_brain_is_a_concern(reho):
     assert "of the brain is covered" in maps_of(reho=heads.slab(reho, 24, 61)).concerns[0]
+
+
+def test_a_t1_of_thick_slices_is_a_concern():
+    t1 = mni.template("t1")
+    voxels = t1.voxels[::4, ::2, ::2]
+    thick = Volume(voxels, Geometry(voxels.shape, t1.geometry.affine @ np.diag([4, 2, 2, 1])))
+    (concern,) = maps_of(t1=thick).concerns
+    assert "4 mm apart" in concern
 
 
 def test_a_raw_run_is_not_taken_for_mni_even_with_an_upright_header(data):

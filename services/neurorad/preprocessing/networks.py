@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from neurorad.preprocessing.registration.anatomy import Anatomy
 
 _MIN_COVERED = 0.7  # of the template's brain
+_MAX_T1_STEP_MM = 3.05  # the grid's; thicker slices register well, but narrow every region's spread
 
 
 def read_maps(study: NetworkStudy, settings: BoldSettings) -> Maps:
@@ -50,7 +51,11 @@ def read_maps(study: NetworkStudy, settings: BoldSettings) -> Maps:
         parts += _with_bold(read_bold(study.bold, study.bold_json), confounds, t1, settings)
     elif t1 is not None:
         parts.append(_t1_map(_normalised(t1)))
-    return _joined(parts, notes)
+    maps = _joined(parts, notes)
+    if t1 is not None and (step_mm := max(t1.geometry.spacing_mm)) > _MAX_T1_STEP_MM:
+        thick = f"The T1's slices are {step_mm:.2g} mm apart, which blurs it; send a T1 of 3 mm or less."
+        return replace(maps, concerns=(*maps.concerns, thick))
+    return maps
 
 
 def warm_up() -> None:
