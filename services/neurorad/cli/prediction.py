@@ -14,6 +14,7 @@ from neurorad.core.bundle import DEFAULT_MODELS, unknown_model
 from neurorad.core.errors import InputError, NeuroradError
 from neurorad.core.inputs import LESION_ROLES, NETWORK_ROLES, is_raw, study_of
 from neurorad.core.layout import UNSTATED, Layout
+from neurorad.core.limits import MAX_RAW_AT_ONCE
 from neurorad.core.machine import available_cores
 from neurorad.core.manifest import Pipeline
 from neurorad.core.model_info import ModelInfo
@@ -28,7 +29,6 @@ from neurorad.formats.tables import write_table
 
 _RESULTS = "results.csv"
 _UNSAFE_IN_A_NAME = re.compile(r'[\x00-\x1f<>:"/\\|?*%]|^\.|[. ]$|(?i:(?<=^results)\.(?=csv$))')
-_MAX_RAW_AT_ONCE = 4  # each takes up to 2 GB, and a server accepts as many
 
 
 class _Kind(NamedTuple):
@@ -135,7 +135,7 @@ class Predictor:
         if out:
             check_table_target(out / _RESULTS, table)
         raw = not lesions and any(is_raw(case.images) for case in scanned)
-        at_once = min(available_cores(), _MAX_RAW_AT_ONCE) if raw else available_cores()
+        at_once = min(available_cores(), MAX_RAW_AT_ONCE) if raw else available_cores()
         outcomes = run_cases(scanned, work, "Predicting", cohort.problems, at_once)
         done = {one.id: one.answer or {"status": "failed", "messages": [one.error]} for one in outcomes}
         no_scan = {"status": "no_scan", "messages": [f"The {cell} cell is blank."]}

@@ -2,6 +2,7 @@
 
 MAX_UPLOAD_BYTES = 2 * 2**30
 MAX_RAW_BYTES = 4 * 2**30  # an upload with T1 or BOLD
+MAX_RAW_AT_ONCE = 4  # of a cohort; each takes up to 2 GB, and a server accepts as many
 MAX_UNPACKED_BYTES = 4 * 2**30
 MAX_FILES = 20_000
 MAX_FRAMES = 200_000  # DICOM slices, of which a file can hold many

@@ -3,8 +3,11 @@
 import hashlib
 import logging
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from math import inf
+from time import monotonic
 
 from pydantic import BaseModel, ValidationError
 
@@ -13,6 +16,8 @@ from neurorad.core.bundle import Bundle
 from neurorad.core.clinical import clinical_values, missing_values
 from neurorad.core.errors import InputError
 from neurorad.core.inputs import LESION_ROLES, NETWORK_ROLES, study_of
+from neurorad.core.limits import MAX_RAW_AT_ONCE
+from neurorad.core.machine import available_cores
 from neurorad.core.manifest import ClinicalVariable
 from neurorad.core.maps import MapKind, MapOrigin, Maps
 from neurorad.core.onnx import Runtime
@@ -28,6 +33,7 @@ from neurorad.preprocessing.prepare import read_scan
 from neurorad.training.cache import Cache, content_digest
 from neurorad.training.patients import Exit, Patient
 
+_QUIET_S = 10.0
 _log = logging.getLogger(__name__)
 
 
@@ -95,16 +101,23 @@ class Measured:
 
 def measure_patients(patients: Sequence[Patient], bundle: Bundle) -> list[Measured]:
     """Measure each patient from the images in their row. Those without usable ones are left out."""
-    measured, cache = [], Cache()
-    roles = NETWORK_ROLES if bundle.manifest.networks else LESION_ROLES
-    for patient in _counting(patients, "Measuring"):
+    cache, networks = Cache(), bundle.manifest.networks
+    roles = NETWORK_ROLES if networks else LESION_ROLES
+
+    def attempt(patient: Patient) -> Measured | None:
         if not any(role in patient.case.images for role in roles if role != "mask"):
             patient.leave_out(Exit.NO_SCAN)
-            continue
+            return None
         with patient.leave_out_on_error():
-            measured.append(Measured(patient, _cached(cache, bundle, patient.case, roles)))
-            patient.results["features_checksum"] = measured[-1].found.checksum
-    return measured
+            found = _cached(cache, bundle, patient.case, roles)
+            patient.results["features_checksum"] = found.checksum
+            return Measured(patient, found)
+        return None
+
+    # The segmenter uses every core by itself.
+    with ThreadPoolExecutor(min(available_cores(), MAX_RAW_AT_ONCE) if networks else 1) as pool:
+        answers = zip(_counting(patients, "Measuring"), pool.map(attempt, patients), strict=True)
+        return [measured for _, measured in answers if measured]
 
 
 def measure_predicted(drawn: Sequence[Measured], bundle: Bundle) -> list[Measured]:
@@ -117,8 +130,10 @@ def measure_predicted(drawn: Sequence[Measured], bundle: Bundle) -> list[Measure
 
 
 def _counting(patients: Sequence[Patient], doing: str) -> Iterator[Patient]:
+    told = -inf
     for number, patient in enumerate(patients):
-        if number % 50 == 0:
+        if monotonic() - told > _QUIET_S:
+            told = monotonic()
             _log.info("%s patient %d of %d.", doing, number + 1, len(patients))
         yield patient
 
