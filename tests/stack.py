@@ -96,7 +96,7 @@ def wait_for(condition, timeout_s=30, interval_s=0.02):
 
 def metric(url, name, **labels):
     """Return the sum of the samples called `name` that have these labels."""
-    families = text_string_to_metric_families(httpx.get(url).text)
+    families = text_string_to_metric_families(httpx.get(url, headers=AUTHORIZED).raise_for_status().text)
     samples = (sample for family in families for sample in family.samples)
     return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
 

@@ -98,13 +98,13 @@ def test_the_token_and_a_declared_size_are_checked_before_the_body_is_read(stack
 
 
 @pytest.mark.parametrize("authorization", ["", TOKEN, f"Basic {TOKEN}", f"Bearer {TOKEN}x", "Bearer"])
-def test_every_route_but_probes_and_metrics_needs_a_token(http, authorization):
+def test_every_route_but_the_probes_needs_a_token(http, authorization):
     http.headers["authorization"] = authorization
-    for path in ("/v1/models", "/v1/predict", "/openapi.json", "/schema.json", "/livez/x"):
+    for path in ("/v1/models", "/v1/predict", "/openapi.json", "/schema.json", "/livez/x", "/metrics"):
         response = http.get(path)
         problem(response, 401, "invalid_token")
         assert response.headers["www-authenticate"] == "Bearer"
-    assert [http.get(path).status_code for path in ("/livez", "/readyz", "/metrics")] == [200] * 3
+    assert [http.get(path).status_code for path in ("/livez", "/readyz")] == [200] * 2
 
 
 def test_no_page_of_bentoml_or_fastapi_is_served(http):

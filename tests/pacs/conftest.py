@@ -2,7 +2,6 @@
 
 from types import SimpleNamespace
 
-import httpx
 import pytest
 
 from neurorad.launcher import running
@@ -96,7 +95,7 @@ def site(ports, stages, archive, fhir, tmp_path_factory):
 
 
 def assert_discreet(site):
-    log, metrics = site.server.log.read_text(), httpx.get(f"{site.url}/metrics").text
+    log, metrics = site.server.log.read_text(), site.http.get("/metrics").raise_for_status().text
     reasons = [job["reason"] for job in site.http.get("/v1/jobs?limit=1000").json()["jobs"]]
     names = [path.name for path in site.data_dir.rglob("*")]
     for text in (log, metrics, *site.errors, *reasons, *names):

@@ -1,6 +1,7 @@
 """What every HTTP request passes first: who is calling, the routes, metrics, and problem+json errors."""
 
 import json
+from contextlib import nullcontext
 from http.client import responses
 from typing import Any
 
@@ -20,7 +21,7 @@ from neurorad.rpc.logs import REQUEST_ID_KEY, begin_request
 from neurorad.rpc.metrics import observed
 from neurorad.rpc.status import RETRY_AFTER_S, WORTH_RETRYING, describe
 
-_OPEN_PATHS = ("/livez", "/readyz", "/metrics")
+_OPEN_PATHS = ("/livez", "/readyz")
 _PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 _RETRY = {"Retry-After": str(RETRY_AFTER_S)}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, **dict.fromkeys(WORTH_RETRYING, _RETRY)}
@@ -57,9 +58,11 @@ class Guard:
             await send(message)
 
         match, route = self._route(scope)
+        # The label is a route's name: a raw path may hold an identifier, and has no bound.
+        name, duration = route.name if route else "other", self._gateway.request_duration
         try:
-            # The label is a route's name: a raw path may hold an identifier, and has no bound.
-            with observed(self._gateway.request_duration, "rest", route.name if route else "other"):
+            # Scrapes would dilute the share of failed requests, and fill the log.
+            with nullcontext() if name == "metrics" else observed(duration, "rest", name):
                 scope[CALLER] = await admit(self._gateway, Request(scope))
                 if match is Match.NONE:
                     raise _NoRouteError(404, "There is no such route; /openapi.json lists them.", {})

@@ -111,8 +111,11 @@ class Bucket:
 
     def remove(self, job_id: str) -> None:
         with _failing():
-            if names := self._s3.find(f"{self._root}/{job_id}/"):
+            if names := self._s3.find(folder := f"{self._root}/{job_id}/"):
                 self._s3.rm(names)
+                # S3 reports a refused key inside a 200, which s3fs takes for success.
+                if self._s3.find(folder):
+                    raise UnavailableError("The bucket kept a job's files; allow s3:DeleteObject.")
 
 
 @contextmanager

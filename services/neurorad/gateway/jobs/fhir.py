@@ -62,10 +62,11 @@ class _Server:
     @contextmanager
     def open(cls, settings: Fhir) -> Iterator["_Server"]:
         try:
+            secure = httpx.URL(settings.url).scheme == "https"  # in any case of letters
             with httpx.Client(
                 headers={"Accept": "application/fhir+json", **settings.headers},
                 auth=settings.basic,
-                verify=ssl.create_default_context(cafile=settings.ca) if "https:" in settings.url else False,
+                verify=ssl.create_default_context(cafile=settings.ca) if secure else False,
                 timeout=_TIMEOUT_S,
                 trust_env=False,  # a proxy from the environment may lie outside the site
             ) as http:

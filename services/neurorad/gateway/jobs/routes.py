@@ -7,9 +7,10 @@ from typing import Annotated, Any
 from fastapi import FastAPI, Header, Path, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import ValidationError
+from starlette.requests import ClientDisconnect
 
 from neurorad.core.bundle import first_problem
-from neurorad.core.errors import InputError, LimitError, UnknownJobError
+from neurorad.core.errors import AbandonedError, DeadlineError, InputError, LimitError, UnknownJobError
 from neurorad.core.inputs import pipeline_of
 from neurorad.core.layout import UNSTATED
 from neurorad.core.limits import MAX_FIELD_BYTES
@@ -32,7 +33,7 @@ _FILES = {"type": "array", "items": {"type": "string", "format": "binary"}}
 
 
 def add_job_routes(app: FastAPI, jobs: Jobs, form_schema: dict[str, Any]) -> None:
-    gateway = jobs.gateway
+    gateway, timeout_s = jobs.gateway, jobs.gateway.settings.timeout_s
 
     def find(job_id: str, caller: Follower) -> Job:
         if not gateway.store.exists():
@@ -52,7 +53,7 @@ def add_job_routes(app: FastAPI, jobs: Jobs, form_schema: dict[str, Any]) -> Non
         """Store a study, or a reference to one in a PACS, and analyse it in the background."""
         if request.headers.get("content-type", "").lower().startswith("application/json"):
             try:
-                reference = Reference.model_validate_json(await _small_body(request))
+                reference = Reference.model_validate_json(await _small_body(request, timeout_s))
             except ValidationError as error:
                 raise InputError(f"The reference cannot be used ({first_problem(error)}).") from None
             job_id = await asyncio.to_thread(lambda: jobs.desk.pull(reference, rule, idempotency_key, caller))
@@ -107,7 +108,7 @@ def add_job_routes(app: FastAPI, jobs: Jobs, form_schema: dict[str, Any]) -> Non
     )
     async def enter_values(job_id: str, request: Request, caller: Follower) -> None:
         """Add, correct or (with null) withdraw clinical values. Needs `review`, or one's own job."""
-        clinical = read_clinical((await _small_body(request)).decode(errors="replace"))
+        clinical = read_clinical((await _small_body(request, timeout_s)).decode(errors="replace"))
 
         def enter() -> None:
             job = find(job_id, caller)
@@ -173,9 +174,15 @@ def _body(schemas: dict[str, Any]) -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": content}}
 
 
-async def _small_body(request: Request) -> bytes:
+async def _small_body(request: Request, timeout_s: float) -> bytes:
     body = b""
-    async for chunk in request.stream():
-        if len(body := body + chunk) > MAX_FIELD_BYTES:
-            raise LimitError(f"The body is longer than the limit of {MAX_FIELD_BYTES:,} bytes.")
+    try:
+        async with asyncio.timeout(timeout_s):
+            async for chunk in request.stream():
+                if len(body := body + chunk) > MAX_FIELD_BYTES:
+                    raise LimitError(f"The body is longer than the limit of {MAX_FIELD_BYTES:,} bytes.")
+    except TimeoutError:
+        raise DeadlineError("The body did not arrive in the time allowed; send it again.") from None
+    except ClientDisconnect:
+        raise AbandonedError("The caller left during the upload.") from None
     return body

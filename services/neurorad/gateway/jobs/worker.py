@@ -167,6 +167,7 @@ class Worker:
             log.exception("unexpected failure")
         sentence, wait_s = describe(error)[1], backoff_s(job.attempts, self._settings.max_backoff_s)
         if job.state in HIDDEN:
+            log.warning("a job could not be removed: %s", sentence)
             return  # it is tried again when its lease runs out
         if job.state == State.PULLING and job.attempts + 1 >= _MAX_PULLS:
             self._stop(job, State.PARKED, sentence)

@@ -49,12 +49,31 @@ class WebPacs:
             return only_study(map(Dataset.from_json, client.search_for_studies(search_filters=query)), query)
 
     def retrieve(self, study_uid: str, keep: Keep) -> None:
+        listed = self._series(study_uid)
         with self._client() as client:
-            for series_uid in mr_series(map(Dataset.from_json, client.search_for_series(study_uid))):
+            for series_uid in mr_series(listed.values()):
+                owed = int(listed[series_uid].get("NumberOfSeriesRelatedInstances") or 0)
                 for dataset in client.iter_series(study_uid, series_uid, _AS_STORED):
                     with NamedTemporaryFile() as file:
                         dataset.save_as(file.name)
                         keep(Path(file.name))
+                    owed -= 1
+                if owed > 0:  # the library does not miss an answer's closing boundary
+                    raise UnavailableError("The PACS sent fewer images than it lists for a series.")
+
+    def _series(self, study_uid: str) -> dict[str, Dataset]:
+        """Return a study's series by UID, following the warning that there are more (PS3.18 8.3.4.4.1)."""
+        found: dict[str, Dataset] = {}
+        warnings = []
+        with self._client(lambda answer, **_: warnings.append(answer.headers.get("warning", ""))) as client:
+            while True:
+                before = len(found)
+                page = map(Dataset.from_json, client.search_for_series(study_uid, offset=before or None))
+                found |= {str(one.SeriesInstanceUID): one for one in page}
+                if "additional results" not in warnings[-1]:
+                    return found
+                if len(found) == before:
+                    raise UnavailableError("The PACS lists only some of the study's series; raise its limit.")
 
     @contextmanager
     def _client(self, *hooks: Callable[..., None]) -> Iterator[DICOMwebClient]:
