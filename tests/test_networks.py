@@ -13,7 +13,7 @@ from neurorad.core.errors import BundleError, InputError
 from neurorad.core.manifest import ClinicalVariable, Manifest
 from neurorad.core.model_info import ModelInfo
 from neurorad.formats.cohort import read_cohort
-from neurorad.formats.results.findings import Findings
+from neurorad.report.dicom.findings import Findings
 from neurorad.report.study import render_report
 from tests.networks import WEIGHTS, cut, risk_bundle
 

@@ -3,8 +3,8 @@ import zlib
 
 from neurorad.core.bundle import ModelStore
 from neurorad.core.model_info import ModelInfo
-from neurorad.formats.results.findings import Findings
-from neurorad.formats.results.pdf import report_pdf
+from neurorad.report.dicom.findings import Findings
+from neurorad.report.dicom.pdf import report_pdf
 
 
 def test_signs_that_the_font_lacks_keep_their_meaning():

@@ -23,8 +23,6 @@ from neurorad.core.study import Clinical
 from neurorad.core.volume import Volume
 from neurorad.formats.dicom.series import read_volume
 from neurorad.formats.images import read
-from neurorad.formats.results.findings import Findings, Replaced
-from neurorad.formats.results.source import Source
 from neurorad.gateway.access.caller import hashed
 from neurorad.gateway.jobs.outputs import write_revision
 from neurorad.gateway.jobs.records import HIDDEN, Content, State, Subject
@@ -35,6 +33,8 @@ from neurorad.gateway.jobs.store import JobRow, JobStore
 from neurorad.gateway.jobs.subject import subject_of
 from neurorad.gateway.jobs.values import Gathered, gather
 from neurorad.gateway.settings import Rule
+from neurorad.report.dicom.findings import Findings, Replaced
+from neurorad.report.dicom.source import Source
 from neurorad.rpc.files import study_in
 
 Predict = Callable[[Bundle, AnyStudy, Clinical], Future[AnyResult]]

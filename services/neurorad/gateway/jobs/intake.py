@@ -13,7 +13,6 @@ from neurorad.core.errors import InputError, LimitError, UnavailableError, Unkno
 from neurorad.formats.dicom.parse import holds_all_pixels, parse
 from neurorad.formats.dicom.quiet import DAMAGED
 from neurorad.formats.files import refusing
-from neurorad.formats.results.source import text
 from neurorad.gateway.access.caller import Caller, hashed
 from neurorad.gateway.jobs.records import State, Subject
 from neurorad.gateway.jobs.rules import Rules
@@ -21,6 +20,7 @@ from neurorad.gateway.jobs.schema import inputs, jobs
 from neurorad.gateway.jobs.store import JobRow, JobStore
 from neurorad.gateway.jobs.subject import subject_of
 from neurorad.gateway.settings import Rule
+from neurorad.report.dicom.source import text
 
 
 class Received(NamedTuple):

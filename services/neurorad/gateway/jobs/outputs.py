@@ -11,14 +11,14 @@ import numpy as np
 
 from neurorad.core.result import NetworkResult
 from neurorad.core.volume import Mask, Volume
-from neurorad.formats.results.findings import Findings
-from neurorad.formats.results.objects import dicom_objects
-from neurorad.formats.results.pdf import report_pdf
-from neurorad.formats.results.source import Source
 from neurorad.gateway.jobs.blobs import Blobs
 from neurorad.gateway.jobs.records import Content, ResultFile, Value, View
 from neurorad.gateway.jobs.views import VIEW
 from neurorad.gateway.schema import pack
+from neurorad.report.dicom.findings import Findings
+from neurorad.report.dicom.objects import dicom_objects
+from neurorad.report.dicom.pdf import report_pdf
+from neurorad.report.dicom.source import Source
 from neurorad.report.overlays import grey_levels, overlays
 
 _CAPTURED_SLICES = range(8, 25)

@@ -11,8 +11,8 @@ from neurorad.formats.dicom.parse import hint
 from neurorad.formats.dicom.stack import Stack
 from neurorad.formats.dicom.study import Series, survey
 from neurorad.formats.images import dicom_files
-from neurorad.formats.results.source import Source, read_header
 from neurorad.gateway.jobs.rules import CONTRASTS
+from neurorad.report.dicom.source import Source, read_header
 
 TWO_PATIENTS = "This study's UID has come with two patient ids. Delete the wrong job, then retry the other."
 _FEWEST_VOLUMES = 60  # a shorter series is a run's first images, or its reference scan

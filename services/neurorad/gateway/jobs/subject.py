@@ -7,8 +7,8 @@ from datetime import datetime
 
 from pydicom.dataset import Dataset
 
-from neurorad.formats.results.source import text, valid
 from neurorad.gateway.jobs.records import Subject
+from neurorad.report.dicom.source import text, valid
 
 _CODE_LISTS = ("ProcedureCodeSequence", "RequestedProcedureCodeSequence", "PerformedProtocolCodeSequence")
 _YEARS = {"Y": 1.0, "M": 1 / 12, "W": 7 / 365.25, "D": 1 / 365.25}

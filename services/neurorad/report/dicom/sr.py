@@ -10,9 +10,9 @@ from pydicom.uid import Comprehensive3DSRStorage, generate_uid
 
 from neurorad.core.manifest import Pipeline
 from neurorad.core.result import NOTICE, NetworkResult
-from neurorad.formats.results.findings import UNVERIFIED, Findings, software_version
-from neurorad.formats.results.seg import BRAIN, LESION
-from neurorad.formats.results.source import Source
+from neurorad.report.dicom.findings import UNVERIFIED, Findings, software_version
+from neurorad.report.dicom.seg import BRAIN, LESION
+from neurorad.report.dicom.source import Source
 
 SCHEME = "99NEURORAD"  # for what no standard code says
 _STATUS = Code("status", SCHEME, "Analysis status")

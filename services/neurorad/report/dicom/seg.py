@@ -12,8 +12,8 @@ from pydicom.valuerep import format_number_as_ds
 from neurorad.core.geometry import Geometry
 from neurorad.core.volume import Mask, MaskOrigin
 from neurorad.formats.grids import LPS_TO_RAS
-from neurorad.formats.results.findings import Findings
-from neurorad.formats.results.source import Plane, Source
+from neurorad.report.dicom.findings import Findings
+from neurorad.report.dicom.source import Plane, Source
 from neurorad.report.overlays import OUTLINE_RGB
 
 ABNORMAL = Code("49755003", "SCT", "Morphologically abnormal structure")

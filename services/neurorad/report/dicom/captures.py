@@ -7,7 +7,7 @@ from functools import cache
 from PIL import Image, ImageDraw, ImageFont
 
 from neurorad.core.result import NOTICE
-from neurorad.formats.results.findings import UNVERIFIED, Findings, spelled
+from neurorad.report.dicom.findings import UNVERIFIED, Findings, spelled
 from neurorad.report.overlays import OUTLINE_RGB, Overlay
 
 _SIDE, _MARGIN, _LINE = 512, 20, 19

@@ -7,8 +7,8 @@ import numpy as np
 from fpdf import FPDF
 
 from neurorad.core.result import NOTICE, Risk
-from neurorad.formats.results.findings import UNVERIFIED, Findings, spelled
-from neurorad.formats.results.source import Source
+from neurorad.report.dicom.findings import UNVERIFIED, Findings, spelled
+from neurorad.report.dicom.source import Source
 from neurorad.report.explanation import explain
 from neurorad.report.overlays import Overlay
 from neurorad.report.page import TITLES

@@ -9,11 +9,11 @@ import numpy as np
 from pydicom.dataset import Dataset
 from pydicom.uid import EncapsulatedPDFStorage, ExplicitVRLittleEndian, generate_uid
 
-from neurorad.formats.results.captures import pictures
-from neurorad.formats.results.findings import Findings, software_version
-from neurorad.formats.results.seg import segmentation
-from neurorad.formats.results.source import Source
-from neurorad.formats.results.sr import structured_report
+from neurorad.report.dicom.captures import pictures
+from neurorad.report.dicom.findings import Findings, software_version
+from neurorad.report.dicom.seg import segmentation
+from neurorad.report.dicom.source import Source
+from neurorad.report.dicom.sr import structured_report
 from neurorad.report.overlays import Overlay
 
 Kind = Literal["seg", "sr", "capture", "pdf"]
