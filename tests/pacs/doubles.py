@@ -80,6 +80,34 @@ def fhir_server():
         server.shutdown()
 
 
+@contextmanager
+def answering(answer, tls=None):
+    """Yield the address of a server that sends `answer(path, query)`, headers and a body, with a 200."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.rfile.read(int(self.headers.get("content-length", 0)))
+            url = urlsplit(self.path)
+            headers, body = answer(url.path, parse_qs(url.query, keep_blank_values=True))
+            self.send_response(200)
+            for header in headers.items():
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(body)
+
+        def do_POST(self):
+            self.do_GET()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield f"127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
 def patient(resource_id, patient_id, **fields):
     identifier = [{"system": PATIENTS, "value": patient_id}]
     known = {"birthDate": "1972-03-04", "gender": "female"}

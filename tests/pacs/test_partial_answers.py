@@ -3,51 +3,20 @@
 import asyncio
 import json
 import ssl
-from contextlib import contextmanager, nullcontext
-from http.server import BaseHTTPRequestHandler, HTTPServer
-from threading import Thread
-from urllib.parse import parse_qs, urlsplit
+from contextlib import nullcontext
 
 import pytest
 from fastapi import Request
 
 from neurorad.core.errors import DeadlineError, UnavailableError
-from neurorad.gateway.jobs.blobs import Bucket
 from neurorad.gateway.jobs.fhir import fhir_version
 from neurorad.gateway.jobs.routes import _small_body
 from neurorad.gateway.pacs.dicomweb import WebPacs
 from neurorad.gateway.settings import Fhir, Peer
 from tests.deploy.programs import ROOT, run
+from tests.pacs.doubles import answering
 from tests.pacs.servers import encoded
 from tests.pacs.studies import study
-
-
-@contextmanager
-def answering(answer, tls=None):
-    """Yield the address of a server that sends `answer(path, query)`, headers and a body, with a 200."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.rfile.read(int(self.headers.get("content-length", 0)))
-            url = urlsplit(self.path)
-            headers, body = answer(url.path, parse_qs(url.query, keep_blank_values=True))
-            self.send_response(200)
-            for header in headers.items():
-                self.send_header(*header)
-            self.end_headers()
-            self.wfile.write(body)
-
-        def do_POST(self):
-            self.do_GET()
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        if tls:
-            server.socket = tls.wrap_socket(server.socket, server_side=True)
-        Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        try:
-            yield f"127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
 
 
 @pytest.mark.parametrize(
@@ -74,21 +43,6 @@ def test_a_pull_gets_every_page_of_series_and_every_image(small, pages, sent, fa
     ):
         WebPacs(Peer(address=f"http://{address}")).retrieve("2.25.9", kept.append)
         assert len(kept) == 3 * 2
-
-
-def test_a_bucket_that_refuses_to_delete_a_key_is_noticed(monkeypatch):
-    def answer(_, query):
-        key = b"<Key>site/job/scan</Key>"
-        if "delete" in query:
-            return {}, b"<DeleteResult><Error>%b<Code>AccessDenied</Code></Error></DeleteResult>" % key
-        return {}, b"<ListBucketResult><Contents>%b<Size>1</Size></Contents></ListBucketResult>" % key
-
-    with answering(answer) as address:
-        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://{address}")
-        for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
-            monkeypatch.setenv(name, "for-the-tests")
-        with pytest.raises(UnavailableError, match="kept a job's files"):
-            Bucket("s3://jobs/site").remove("job")
 
 
 def test_a_fhir_servers_certificate_is_checked_however_https_is_spelled(tmp_path):
