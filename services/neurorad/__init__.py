@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from neurorad.radiomics import extract_features, extract_rows
     from neurorad.reading import read
     from neurorad.resting import alff, reho
+    from neurorad.studies import Run, evaluate, train
 
 __all__ = [
     "Client",
@@ -22,14 +23,17 @@ __all__ = [
     "NetworkResult",
     "NeuroradError",
     "Result",
+    "Run",
     "TimeSeries",
     "Volume",
     "alff",
+    "evaluate",
     "extract_features",
     "extract_rows",
     "load_model",
     "read",
     "reho",
+    "train",
 ]
 
 # Each name loads on first use, so that a command or a service imports only what it runs.
@@ -41,14 +45,17 @@ _MODULES = {
     "NetworkResult": "core.result",
     "NeuroradError": "core.errors",
     "Result": "core.result",
+    "Run": "studies",
     "TimeSeries": "core.timeseries",
     "Volume": "core.volume",
     "alff": "resting",
+    "evaluate": "studies",
     "extract_features": "radiomics",
     "extract_rows": "radiomics",
     "load_model": "model",
     "read": "reading",
     "reho": "resting",
+    "train": "studies",
 }
 
 

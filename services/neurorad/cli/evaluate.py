@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from neurorad.cli.train import needing_the_train_extra, print_findings
+from neurorad.cli.train import print_findings, show_progress
 
 
 def evaluate(
@@ -15,12 +15,8 @@ def evaluate(
     outcome: Annotated[str | None, typer.Option(help="Outcome column, if not named as in training.")] = None,
 ) -> None:
     """Measure a model, unchanged, on another cohort."""
-    from neurorad.model import load_model
+    from neurorad import studies
 
-    bundle = load_model(model).bundle
-    with needing_the_train_extra():
-        from neurorad.training import external
-
-    outputs, patients = external.evaluate(bundle, cohort, out, outcome)
-    print_findings(outputs.figures, patients)
+    show_progress()
+    print_findings(studies.evaluate(model, cohort, out, outcome=outcome))
     print(f"The report is {out / 'report.html'}.")

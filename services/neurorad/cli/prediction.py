@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self, cast
 
 from neurorad.cli.output import check_table_target, print_json
 from neurorad.core.bundle import DEFAULT_MODELS, unknown_model
+from neurorad.core.clinical import headings_of
 from neurorad.core.errors import InputError, NeuroradError
 from neurorad.core.inputs import LESION_ROLES, NETWORK_ROLES, is_raw, study_of
 from neurorad.core.layout import UNSTATED, Layout
@@ -109,12 +110,13 @@ class Predictor:
 
         # Only the model's own variables leave the table: other columns may name the patient.
         variables, kind = self.model.clinical, _KINDS[self.model.pipeline]
-        names = [variable.name.casefold() for variable in variables]
         required = [variable.name for variable in variables if not variable.optional]
         lesions = self.model.pipeline is Pipeline.LESIONS
 
         def work(case: Case) -> dict[str, Any]:
-            clinical = {name: case.values.get(name) for name in names}
+            clinical = {
+                name: case.values[name] for one in variables for name in headings_of(one, case.values)
+            }
             images = {column: path for column, path in case.images.items() if column in kind.columns}
             folder = out and out / _UNSAFE_IN_A_NAME.sub(lambda match: f"%{ord(match[0]):02X}", case.id)
             try:

@@ -26,10 +26,17 @@ def auc_figure(metric: str, patients: str, outcome: NDArray[np.bool_], risk: NDA
 
     The value is the mean over repeats. The interval pools every repeat's resamples, so that it also holds
     the spread between one fit and the next; the interval of the mean alone is far too narrow.
+
+    Every resample of a perfect ranking is perfect, whatever its size. Its limit is therefore Clopper and
+    Pearson's for as many independent pairs of a positive and a negative as the patients make.
     """
-    return _bootstrapped(
+    figure = _bootstrapped(
         metric, patients, auc, [[row[outcome], row[~outcome]] for row in np.atleast_2d(risk)]
     )
+    if figure.low is None or figure.low != figure.high or figure.low not in (0, 1):
+        return figure
+    limit = 0.025 ** (1 / int(min(outcome.sum(), (~outcome).sum())))
+    return figure.model_copy(update={"low": limit} if figure.low else {"high": 1 - limit})
 
 
 def share_figure(metric: str, patients: str, hits: NDArray[np.bool_]) -> Figure:

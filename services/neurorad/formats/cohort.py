@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Literal
 from unicodedata import normalize
 
-from neurorad.core.clinical import NOT_MEASURED, clinical_value
+from neurorad.core.clinical import NOT_MEASURED, headings_of, plain, value_under
 from neurorad.core.errors import InputError
 from neurorad.core.inputs import NETWORK_ROLES
 from neurorad.core.layout import LAYOUT_FIELDS, UNSTATED, Layout
@@ -87,7 +87,8 @@ def read_cohort(
     columns = [name for name in header if name]
     if repeated := [name for name in columns if columns.count(name) > 1]:
         raise InputError(f"The table has more than one {repeated[0][:40]!r} column; keep or rename one.")
-    if absent := [name for name in needs if name.casefold() not in columns]:
+    present = {*columns, *(_name(one.name) for one in variables if headings_of(one, columns))}
+    if absent := [name for name in needs if _name(name) not in present]:
         raise InputError(
             f"The table has no column {absent[0]!r}; its columns are {', '.join(columns)[:300]}."
         )
@@ -165,8 +166,7 @@ def _find_table(
 
 
 def _name(cell: str) -> str:
-    name = " ".join(normalize("NFKC", cell).casefold().split())
-    return _SYNONYMS.get(name, name)
+    return _SYNONYMS.get(name := plain(cell), name)
 
 
 def _names(row: list[str]) -> list[str]:
@@ -246,7 +246,8 @@ def _bad_values(cases: Mapping[int, Case], variables: Sequence[ClinicalVariable]
         errors = {}
         for number, case in cases.items():
             try:
-                clinical_value(variable, case.values.get(_name(variable.name)))
+                for heading in headings_of(variable, case.values):
+                    value_under(heading, case.values[heading], variable, variables)
             except InputError as error:
                 errors[f"row {number}"] = str(error)
         if errors:

@@ -15,10 +15,11 @@ from neurorad.training.cohort_sections import feature_rows, group_tables
 from neurorad.training.explanations import explanations
 from neurorad.training.fusion import DROPOUT
 from neurorad.training.mask_origins import PREFIX, on_predicted_masks, overlap_figures
-from neurorad.training.measuring import measure_patients, measure_predicted
+from neurorad.training.measuring import Measured, measure_patients, measure_predicted
 from neurorad.training.multitask_study import study_multitask
 from neurorad.training.outputs import Outputs
 from neurorad.training.patients import Exit, Patient, first_left_out
+from neurorad.training.radscore_sections import beside_the_clinical_model
 from neurorad.training.recipe import ClassifierRecipe
 from neurorad.training.scan_origins import scan_origin_table, served_scans
 from neurorad.training.split import Part
@@ -33,12 +34,12 @@ _SEEN = (
 
 
 def train_classifier(
-    patients: Sequence[Patient], bundle: Bundle, recipe: ClassifierRecipe, seed: int
+    patients: Sequence[Patient], bundle: Bundle, recipe: ClassifierRecipe, seed: int, segmenting: str
 ) -> tuple[Bundle, Outputs]:
     """Add a classifier to `bundle`, and return it with its figures, the headline AUC first, and its report.
 
     It learns from drawn masks if the cohort has any, and from predicted ones otherwise. Test patients
-    affect no weight, threshold or limit.
+    affect no weight, threshold or limit. `segmenting` is the methods' sentence on the segmenter.
     """
     drawn = any(one.case.mask for one in patients if one.part != Part.TEST)
     origin = MaskOrigin.DRAWN if drawn else MaskOrigin.PREDICTED
@@ -53,6 +54,7 @@ def train_classifier(
         elif not drawn and one.patient.seen_by_segmenter:
             one.patient.leave_out(Exit.SEGMENTER_SAW, _SEEN)
     admitted = admit(measured, recipe)
+    _refuse_copies(admitted)
     table = table_of(admitted, FEATURE_NAMES, recipe, patients)
     if Part.VALIDATION not in table.part:
         raise InputError(f"No usable patient is in the validation set.{first_left_out(patients)}")
@@ -100,9 +102,10 @@ def train_classifier(
     }
     multitask = [study_multitask(analysis, recipe.multitask)] if recipe.multitask.enabled else []
     fitting = " ".join([_fitting(recipe), *(one.methods for one in multitask)])
+    head = summary(analysis, figures)
     sections = [
-        summary(analysis, figures),
-        methods(analysis, _measuring(bundle.manifest.features, origin), fitting),
+        Section(head.title, [head.blocks[0], *beside_the_clinical_model(analysis), *head.blocks[1:]]),
+        methods(analysis, f"{_measuring(bundle.manifest.features, origin)} {segmenting}", fitting),
         study_flow(analysis, patients),
         group_tables(patients, admitted, recipe.outcome_column),
         *model_sections(analysis, [one.scored for one in multitask]),
@@ -114,6 +117,18 @@ def train_classifier(
     return bundle, Outputs(
         figures, sections, {"auc": figures[0].model_dump()} | metrics, feature_rows(measured)
     )
+
+
+def _refuse_copies(admitted: Sequence[Measured]) -> None:
+    """A scan saved twice has other bytes, so the split could not keep its copies together."""
+    owners = dict[tuple[float | None, ...], str]()
+    for one in admitted:
+        if owners.setdefault(tuple(one.found.features.values()), one.patient.person) != one.patient.person:
+            raise InputError(
+                "Two patients have the very same features, so one scan was saved under two ids and could be "
+                "both learnt and tested on. Remove one, or give both one value in a `patient` column; "
+                "`neurorad predict --cohort` lists everyone's features."
+            )
 
 
 def _serving_only(origin: MaskOrigin, bundle: Bundle) -> Bundle:

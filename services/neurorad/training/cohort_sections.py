@@ -8,13 +8,18 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from neurorad.cohort_statistics import Choices, cohort_statistics
+from neurorad.core.clinical import plain
 from neurorad.core.errors import InputError
 from neurorad.core.manifest import Figure
+from neurorad.evaluation.discrimination import auc
 from neurorad.evaluation.document import Block, Caution, Listing, Section
 from neurorad.evaluation.sections import Outcome, Scored, by_group, with_interval
+from neurorad.evaluation.table_one import ALPHA, count_test
 from neurorad.formats.tables import write_table
 from neurorad.training.measuring import Measured
 from neurorad.training.patients import PERSON_COLUMNS, Exit, Patient
+
+_SITE_AUC = 0.6
 
 
 def figures_table(figures: Sequence[Figure]) -> Listing:
@@ -70,13 +75,32 @@ def by_site(patients: Sequence[Patient], outcome: Outcome, model: Scored, captio
     return by_group("by-site", "Site", caption, groups if len(groups) > 1 else {})
 
 
+def site_caution(patients: Sequence[Patient]) -> list[Block]:
+    """Return a caution if the outcome goes with the site, since features can tell scanners apart."""
+    people = {one.person: one for one in patients}.values()
+    counts = Counter((one.case.site, one.outcome) for one in people)
+    table = np.array(
+        [[counts[site, False], counts[site, True]] for site in {one.case.site for one in people}]
+    )
+    shares = table[:, 1] / table.sum(axis=1)
+    alone = auc(np.repeat(shares, table[:, 1]), np.repeat(shares, table[:, 0]))
+    if alone < _SITE_AUC or count_test(table[np.argsort(shares)])[1] >= ALPHA:
+        return []
+    return [
+        Caution(
+            f"The outcome goes with the site, which alone has an AUC of {alone:.2f}. A model can reach that "
+            "by recognising the scanner, so rely on the figures within each site."
+        )
+    ]
+
+
 def feature_rows(measured: Iterable[Measured]) -> list[Mapping[str, object]]:
     return [{"id": one.patient.case.id, **one.found.features, **one.found.motion} for one in measured]
 
 
 def group_tables(patients: Sequence[Patient], analysed: Sequence[Measured], outcome_column: str) -> Section:
     """Return the tables of `neurorad stats` for the patients with an outcome, and for their features."""
-    column, people = outcome_column.casefold(), {one.person: one for one in reversed(patients)}
+    column, people = plain(outcome_column), {one.person: one for one in reversed(patients)}
     features = {one.patient: one.found.features for one in analysed}
     rows = [
         {"site": one.case.site}

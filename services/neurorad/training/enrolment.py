@@ -32,7 +32,9 @@ def assign_parts(
     inherited = segmenter_split(segmenter) if segmenter else None
     stated = {one.case.id: part_named(cell) for one in patients if (cell := one.case.values.get("split"))}
     fixed = (inherited or {}) | _earlier_split(out) | read_split(settings.file) | stated
-    scans = _scans_by_person(patients)
+    for patient in patients:
+        patient.results["scan_checksum"] = scan_checksum(patient.case)
+    scans = join_repeats(patients)
     strata = {person: (rows[0].outcome, rows[0].case.site) for person, rows in scans.items()}
     parts = split_patients(strata, _by_person(patients, fixed), settings, seed)
     for patient in patients:
@@ -50,7 +52,7 @@ def assign_parts(
     return trained_on
 
 
-def _scans_by_person(patients: Sequence[Patient]) -> dict[str, list[Patient]]:
+def join_repeats(patients: Sequence[Patient]) -> dict[str, list[Patient]]:
     """Group the rows. The very same scan under two ids is one person too, lest it be learnt and tested on."""
     owners, merged = dict[str, str](), dict[str, str]()
 
@@ -60,8 +62,7 @@ def _scans_by_person(patients: Sequence[Patient]) -> dict[str, list[Patient]]:
         return person
 
     for patient in patients:
-        patient.results["scan_checksum"] = checksum = scan_checksum(patient.case)
-        own = root(patient.person)
+        own, checksum = root(patient.person), str(patient.results["scan_checksum"])
         if checksum and (owner := root(owners.setdefault(checksum, own))) != own:
             merged[own] = owner
     if merged:
@@ -70,6 +71,11 @@ def _scans_by_person(patients: Sequence[Patient]) -> dict[str, list[Patient]]:
     for patient in patients:
         patient.person = root(patient.person)
         scans[patient.person].append(patient)
+    if any({True, False} <= {one.outcome for one in rows} for rows in scans.values()):
+        raise InputError(
+            "Two rows have the very same scan but different outcomes; look for a path or a file that was "
+            "copied from one patient to another."
+        )
     return scans
 
 

@@ -1,6 +1,5 @@
 """Measuring a finished bundle on another cohort."""
 
-import logging
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -34,7 +33,15 @@ from neurorad.evaluation.sections import (
     served_figures,
     with_interval,
 )
-from neurorad.training.cohort_sections import by_site, feature_rows, figures_table, flow, group_tables
+from neurorad.training.cohort_sections import (
+    by_site,
+    feature_rows,
+    figures_table,
+    flow,
+    group_tables,
+    site_caution,
+)
+from neurorad.training.enrolment import join_repeats
 from neurorad.training.mask_origins import on_predicted_masks, overlap_figures, risks_of
 from neurorad.training.measuring import Measured, measure_patients, measure_predicted
 from neurorad.training.outputs import MODEL, Outputs, drafting
@@ -68,6 +75,7 @@ def evaluate(
     with drafting(out, cohorts) as draft:
         measured = measure_patients(patients, bundle)
         warnings = leave_out_the_seen(patients, bundle)
+        join_repeats(patients)
         if settings and column:
             outputs = _risks(patients, measured, bundle, settings, column)
         else:
@@ -78,8 +86,6 @@ def evaluate(
         )
         outputs.metrics["warnings"] = warnings
         outputs.write(draft, f"{bundle.name}: evaluation report", patients)
-    for warning in warnings:
-        logging.getLogger(__name__).warning("%s", warning)
     return outputs, patients
 
 
@@ -137,8 +143,9 @@ def _risks(
         "proportions have Wilson's. Calibration was assessed by the Brier score, intercept and slope, and "
         "clinical value by decision curves at thresholds from 0.01 to 0.99."
     )
+    warnings = cautions(figures[0], outcome) + site_caution([one.patient for one in analysed])
     sections = [
-        Section("Summary", [headline, *cautions(figures[0], outcome), figures_table(figures)]),
+        Section("Summary", [headline, *warnings, figures_table(figures)]),
         Section("Methods", [methods]),
         flow(patients, {}),
         group_tables([one for one in patients if one.exit != Exit.TRAINED_ON], analysed, column),

@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from neurorad.core.bundle import MANIFEST
 from neurorad.core.errors import InputError
 from neurorad.core.manifest import Figure
-from neurorad.evaluation.document import Section
+from neurorad.evaluation.document import Caution, Section
 from neurorad.formats.tables import write_table
 from neurorad.report.document import FILES, REPORT, write_report
 from neurorad.training.patients import Patient
@@ -33,7 +33,8 @@ class Outputs:
     features: list[Mapping[str, object]] = field(default_factory=list)
 
     def write(self, folder: Path, title: str, patients: Sequence[Patient]) -> None:
-        metrics = self.metrics | {"figures": [figure.model_dump() for figure in self.figures]}
+        cautions = [block.text for block in self.sections[0].blocks if isinstance(block, Caution)]
+        metrics = self.metrics | {"cautions": cautions, "figures": [one.model_dump() for one in self.figures]}
         (folder / METRICS).write_text(json.dumps(metrics, indent=1) + "\n", encoding="utf-8")
         rows = [patient.row() for patient in patients]
         order = sorted(

@@ -7,7 +7,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import get_args
 
-from neurorad.core.clinical import NOT_MEASURED, YES_OR_NO
+from neurorad.core.clinical import BLANK, YES_OR_NO, plain
 from neurorad.core.errors import InputError
 from neurorad.core.inputs import LESION_ROLES
 from neurorad.core.manifest import ClinicalVariable
@@ -21,8 +21,8 @@ PERSON_COLUMNS = (
 )  # rows that share a value here are one person's scans
 _OUTCOMES = (
     {word: bool(value) for word, value in YES_OR_NO.items()}
-    | dict.fromkeys(("1", "1.0", "1,0"), True)
-    | dict.fromkeys(("0", "0.0", "0,0"), False)
+    | dict.fromkeys(("1", "1.0", "1,0", "positive", "阳性", "有"), True)
+    | dict.fromkeys(("0", "0.0", "0,0", "negative", "阴性", "无"), False)
 )
 
 
@@ -98,7 +98,8 @@ def read_patients(
     for one in patients:
         if one.outcome is not None and outcomes.setdefault(one.person, one.outcome) != one.outcome:
             raise InputError(
-                "Two rows of one patient have different outcomes; keep the scans that go with one of them."
+                "Two rows with one value in the patient column have different outcomes; keep the scans that "
+                "go with one of them, or rename the column if it is no id."
             )
     return patients
 
@@ -111,14 +112,14 @@ def first_left_out(patients: Sequence[Patient]) -> str:
 
 def _person(case: Case, columns: Sequence[str]) -> str:
     cells = (case.values.get(column, "") for column in columns)
-    return next((cell for cell in cells if cell.casefold() not in NOT_MEASURED), case.id).casefold()
+    return next((cell for cell in cells if plain(cell) not in BLANK), case.id).casefold()
 
 
 def _outcome(values: Mapping[str, str], column: str | None) -> bool | None:
     if column is None:
         return None
-    text = values.get(column.casefold(), "").casefold()
-    if text not in _OUTCOMES and text not in NOT_MEASURED:
+    text = plain(values.get(plain(column), ""))
+    if text not in _OUTCOMES and text not in BLANK:
         raise InputError(
             f"The outcome column {column!r} holds {text[:20]!r}; use 1 or 0, yes or no, or a blank."
         )

@@ -161,7 +161,7 @@ class BaseRecipe(Record):
 
     def with_columns(self, outcome: str | None, clinical: Sequence[str] | None) -> Self:
         """Return this recipe with other columns. A variable that it declares keeps its unit and range."""
-        if not outcome and not clinical:
+        if not outcome and clinical is None:
             return self
         if self.classifier is None:
             raise InputError(
@@ -171,7 +171,7 @@ class BaseRecipe(Record):
         if outcome and outcome.casefold() != self.classifier.outcome_column.casefold():
             settings |= {"outcome_column": outcome, "outcome": outcome}
             recipe = self.for_other_data()
-        if clinical:
+        if clinical is not None:
             declared = {variable.name.casefold(): variable for variable in self.classifier.clinical}
             settings["clinical"] = [
                 declared.get(name.casefold(), ClinicalVariable(name=name)) for name in clinical

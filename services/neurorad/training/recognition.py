@@ -19,6 +19,7 @@ def leave_out_the_seen(patients: Sequence[Patient], bundle: Bundle) -> list[str]
     there are checksums they decide, since two hospitals may both number their patients from 1.
     """
     folder, ids, checksums, known = bundle.folder.resolve(), set[str](), set[str](), True
+    tested = set[str]()
     if folder.parent == shipped_models().resolve():
         ids = {id_ for id_, part in read_split(shipped_split()).items() if part != Part.TEST}
     elif known := folder.name == MODEL and (folder.parent / PREDICTIONS).is_file():
@@ -27,6 +28,7 @@ def leave_out_the_seen(patients: Sequence[Patient], bundle: Bundle) -> list[str]
         checksums = {case.values.get(name, "") for case in cases if case.id in ids for name in _CHECKSUMS} - {
             ""
         }
+        tested = {case.values.get(name, "") for case in cases if case.id not in ids for name in _CHECKSUMS}
 
     segmenter_parts = None if bundle.manifest.networks else segmenter_split(bundle)
     seen = set()
@@ -51,6 +53,14 @@ def leave_out_the_seen(patients: Sequence[Patient], bundle: Bundle) -> list[str]
         )
     if seen:
         warnings.append(f"The model was trained on {len(seen)} of these patients; they are in no figure.")
+    tested -= {""}
+    if again := sum(
+        not one.exit and not tested.isdisjoint(map(one.results.get, _CHECKSUMS)) for one in patients
+    ):
+        warnings.append(
+            f"{again} of these patients are the training run's own test patients, so this is no external "
+            "validation. Remove them for one."
+        )
     if namesakes := sum(one.case.id in ids and one.person not in seen for one in patients):
         warnings.append(
             f"{namesakes} patients have the id of a training patient but another scan. They are counted as "

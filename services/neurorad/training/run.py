@@ -1,6 +1,7 @@
 """One training run, from a recipe and cohorts to a bundle and its report."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from neurorad.core.bundle import Bundle
@@ -22,6 +23,7 @@ from neurorad.training.recipe import BaseRecipe, NetworkRecipe, Recipe
 from neurorad.training.segmenter_recipe import SegmenterRecipe
 from neurorad.training.segmenter_study import score_segmenter, train_segmenter
 from neurorad.training.split import SEGMENTER_SPLIT, Part, read_split, shipped_split
+from neurorad.training.variables import described
 
 
 def train(
@@ -38,16 +40,22 @@ def train(
     if source:
         source.require(Pipeline.LESIONS)
     needs = ["flair", "mask"] if fitted else ["flair"] if segmenter else []
-    enrolled = read_patients(
+    read = partial(
+        read_patients,
         cohorts,
         study.outcome_column if study else None,
-        study.clinical if study else (),
-        needs,
-        LESION_ROLES if segmenter else NETWORK_ROLES,
+        needs=needs,
+        images=LESION_ROLES if segmenter else NETWORK_ROLES,
     )
+    enrolled = read([one for one in study.clinical if one.plausible] if study else ())
     segmenter_parts = assign_parts(enrolled, recipe.split, out, seed, source, fitted)
     patients = [one for one in enrolled if not (skip_test and one.part == Part.TEST)]
     if study:
+        if not all(one.plausible for one in study.clinical):
+            variables = described(study.clinical, enrolled, categories=bool(segmenter))
+            read(variables)  # refuses, by row, the cells that do not fit
+            study = study.model_copy(update={"clinical": variables})
+            recipe = recipe.model_copy(update={"classifier": study})
         refuse_leaks(patients, study.clinical)
         require_enough(patients, study)
     if (
@@ -66,7 +74,9 @@ def train(
             bundle, outputs = _with_segmenter(recipe, source, patients, folder, out, seed)
             if recipe.classifier:
                 segmenter_figures = outputs.figures
-                bundle, outputs = train_classifier(patients, bundle, recipe.classifier, seed)
+                bundle, outputs = train_classifier(
+                    patients, bundle, recipe.classifier, seed, _segmenting(recipe, source)
+                )
                 outputs.figures += segmenter_figures
         manifest = Bundle.seal(
             folder, bundle.manifest.model_copy(update={"performance": tuple(outputs.figures)})
@@ -100,6 +110,18 @@ def _with_segmenter(
         part.capitalize(): [one for one in patients if one.part == part and not one.exit] for part in Part
     }
     return bundle, Outputs(figures, [Section("Summary", [figures_table(figures)]), flow(patients, parts)])
+
+
+def _segmenting(recipe: Recipe, source: Bundle | None) -> str:
+    own, start = recipe.segmenter, f"the UNet++ of {source.name}" if source else "a UNet++"
+    if isinstance(own, str):
+        return f"Predicted masks came from {start}, unchanged."
+    length = f"{own.steps} steps" if own.steps else f"up to {own.epochs} epochs"
+    return (
+        f"Predicted masks came from {start}, {'fine-tuned' if source else 'trained'} on the training "
+        f"patients for {length} in batches of {own.batch} ({own.loss.dice:g} Dice and {1 - own.loss.dice:g} "
+        f"cross-entropy loss; {own.optimiser} at a learning rate of {own.learning_rate:g} with cosine decay)."
+    )
 
 
 def _manifest(recipe: Recipe, segmenter: SegmenterSettings) -> Manifest:

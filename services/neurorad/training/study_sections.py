@@ -11,7 +11,7 @@ from neurorad.evaluation.importance import BACKGROUND, PERMUTATIONS
 from neurorad.evaluation.plots import training_plot
 from neurorad.evaluation.sections import Scored, cautions, comparison, with_interval
 from neurorad.training.analysis import ENOUGH_TEST_PATIENTS, NESTED, Analysis
-from neurorad.training.cohort_sections import by_site, figures_table, flow
+from neurorad.training.cohort_sections import by_site, figures_table, flow, site_caution
 from neurorad.training.patients import Patient
 from neurorad.training.split import Part
 from neurorad.training.study import WITHHELD_SHARE
@@ -31,10 +31,9 @@ def summary(analysis: Analysis, figures: Sequence[Figure]) -> Section:
         f"The bundle holds model {chosen.name}, {chosen.description}. It predicts: "
         f"{analysis.settings.outcome}. The AUC, with its 95% interval, is {with_interval(figures[0])}. {why}"
     )
-    return Section(
-        "Summary",
-        [text, *cautions(figures[0], analysis.findings.table.outcome[rows]), figures_table(figures)],
-    )
+    warnings = cautions(figures[0], analysis.findings.table.outcome[rows])
+    warnings += site_caution([one.patient for one in analysis.admitted])
+    return Section("Summary", [text, *warnings, figures_table(figures)])
 
 
 def study_flow(analysis: Analysis, patients: Sequence[Patient]) -> Section:
@@ -129,7 +128,9 @@ def methods(analysis: Analysis, measuring: str, fitting: str) -> Section:
     sentences = [
         f"The analysis used neurorad with seed {analysis.seed}.",
         measuring,
-        f"The clinical inputs were: {clinical}.",
+        f"The clinical inputs were: {clinical}."
+        + " Patients who lacked a required one were left out."
+        * any(not one.optional for one in settings.clinical),
         f"Patients were split into {parts[Part.TRAIN]} for training"
         + f", {parts[Part.VALIDATION]} for validation" * bool(parts[Part.VALIDATION])
         + f" and {parts[Part.TEST]} for testing, with all scans of a patient on one side of every split and "
@@ -144,7 +145,8 @@ def methods(analysis: Analysis, measuring: str, fitting: str) -> Section:
         f"which also set the outlier limit to withhold {WITHHELD_SHARE:.0%} of risks; withheld patients are "
         "outside the test and validation figures, and inside those of cross-validation.",
         "AUCs have percentile intervals from 1,000 bootstrap resamples within each outcome, pooled over any "
-        "repeats, and were compared by DeLong's test. Calibration was assessed by the Brier score, "
+        "repeats (an AUC of 1 has an exact binomial limit), and were compared by DeLong's test.",
+        "Calibration was assessed by the Brier score, "
         "intercept and slope, and clinical value by decision curves at thresholds from 0.01 to 0.99.",
         f"Inputs were ranked by permutation SHAP against up to {BACKGROUND} training patients, and by the "
         f"out-of-fold AUC lost in {PERMUTATIONS} permutations.",

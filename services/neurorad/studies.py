@@ -1,0 +1,112 @@
+"""Training and evaluating from Python, as `neurorad train` and `neurorad evaluate` do."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from neurorad.core.errors import InputError, UnavailableError
+from neurorad.core.manifest import Figure
+
+if TYPE_CHECKING:
+    from neurorad.model import Model
+    from neurorad.training.patients import Patient
+
+Place: TypeAlias = str | PathLike[str]
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished training or evaluation. `folder` holds `report.html`, `predictions.csv` and the rest."""
+
+    folder: Path
+    model: "Model"
+    figures: tuple[Figure, ...]  # the headline first
+    patients: int
+    left_out: dict[str, int]  # how many, by reason
+
+    @property
+    def cautions(self) -> list[str]:
+        """What the figures cannot support, as the report's summary says it."""
+        return list(json.loads((self.folder / "metrics.json").read_bytes())["cautions"])
+
+    def __repr__(self) -> str:
+        from neurorad.evaluation.sections import with_interval
+
+        lines = [f"{one.metric}; {one.patients}: {with_interval(one)}" for one in self.figures]
+        lines += [f"Left out {count} of {self.patients}. {why}." for why, count in self.left_out.items()]
+        return "\n".join([*lines, *self.cautions, f"The report is {self.folder / 'report.html'}."])
+
+
+def train(
+    recipe: Place,
+    cohort: Place | Sequence[Place],
+    out: Place,
+    *,
+    outcome: str | None = None,
+    clinical: Sequence[str] | None = None,
+    seed: int = 0,
+    skip_test: bool = False,
+    multitask: bool = False,
+    train_segmenter: bool = False,
+    fine_tune: Place | None = None,
+) -> Run:
+    """Train a bundle from a shipped recipe's name or a YAML file, and write it with its report into `out`.
+
+    `outcome` and `clinical` name columns in place of the recipe's; `clinical=[]` uses none.
+    """
+    from neurorad.model import Model
+    from neurorad.training.recipe import load_recipe
+
+    settings = load_recipe(str(recipe)).with_columns(
+        outcome, [clinical] if isinstance(clinical, str) else clinical
+    )
+    if multitask:
+        settings = settings.with_multitask()
+    if train_segmenter or fine_tune:
+        settings = settings.training_segmenter(str(fine_tune) if fine_tune else None)
+    tables = _tables(cohort)
+    with _needing_the_train_extra():
+        from neurorad.training import run
+
+    bundle, patients = run.train(settings, tables, Path(out), seed, skip_test)
+    return Run(Path(out), Model(bundle), bundle.manifest.performance, len(patients), _left_out(patients))
+
+
+def evaluate(
+    model: "Model | Place", cohort: Place | Sequence[Place], out: Place, *, outcome: str | None = None
+) -> Run:
+    """Measure a model, unchanged, on another cohort, and write the report into `out`."""
+    from neurorad.model import Model, load_model
+
+    loaded, tables = model if isinstance(model, Model) else load_model(model), _tables(cohort)
+    with _needing_the_train_extra():
+        from neurorad.training import external
+
+    outputs, patients = external.evaluate(loaded.bundle, tables, Path(out), outcome)
+    return Run(Path(out), loaded, tuple(outputs.figures), len(patients), _left_out(patients))
+
+
+def _tables(cohort: object) -> list[Path]:
+    given: list[Any] = list(cohort) if isinstance(cohort, list | tuple) else [cohort]
+    if not given or not all(isinstance(one, str | PathLike) for one in given):
+        raise InputError("A cohort is the path of a CSV or xlsx file; save a data frame with `to_csv` first.")
+    return list(map(Path, given))
+
+
+def _left_out(patients: "Sequence[Patient]") -> dict[str, int]:
+    return dict(Counter(str(patient.exit) for patient in patients if patient.exit))
+
+
+@contextmanager
+def _needing_the_train_extra() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise UnavailableError(
+            f'This needs {error.name}; install the train extra: pip install ".[train]"'
+        ) from None
