@@ -261,9 +261,7 @@ def test_fine_tuning_keeps_the_network_and_tests_on_nobody_whom_it_saw_before(ru
     paper = load_recipe("piirs").training_segmenter(str(run)).segmenter
     short = paper.model_copy(update={"epochs": 1, "crop": 32, "batch": 64})
     settings = recipe().model_copy(update={"segmenter": short, "classifier": None})
-    bundle, patients = train(
-        settings, [run / "cohort.csv"], tmp_path, seed=7, voxel_mm=(1.25, 1.25, 6), folds=400
-    )
+    bundle, patients = train(settings, [run / "cohort.csv"], tmp_path, seed=7)
     before = neurorad.load_model(run).bundle
     assert bundle.manifest.segmenter == before.manifest.segmenter
     assert bundle.read("segmenter.safetensors") != before.read("segmenter.safetensors")
