@@ -6,6 +6,7 @@ from neurorad.core.clinical import clinical_values, missing_values
 from neurorad.core.errors import InputError
 from neurorad.core.manifest import ClinicalVariable
 from neurorad.formats.cohort import Case, read_cohort
+from neurorad.training.leaks import refuse_leaks
 from neurorad.training.patients import Patient, read_patients
 from neurorad.training.split import Part
 from neurorad.training.variables import described
@@ -84,3 +85,13 @@ def test_test_patients_change_no_range_and_free_text_is_refused_without_being_re
     with pytest.raises(InputError, match="has 11 different entries") as refusal:
         learnt("doctor", [f"Dr {letter}" for letter in "ABCDEFGHIJK"])
     assert "dr " not in str(refusal.value).casefold()
+
+
+def test_a_category_that_gives_the_outcome_away_is_refused_though_no_single_level_does():
+    drugs = ["dexamethasone", "antifungal", "prednisone", "observed", "anakinra", "shunt"]
+    patients = [
+        Patient(Case("p", None, None, None, {"therapy": drugs[number % 6]}), number % 2 == 0, "p")
+        for number in range(36)
+    ]
+    with pytest.raises(InputError, match="'therapy' gives the outcome away"):
+        refuse_leaks(patients, learnt("therapy", drugs))

@@ -1,12 +1,13 @@
 """Refusing clinical columns that were filled in because of the outcome, such as "days to relapse"."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import fisher_exact, mannwhitneyu
 
-from neurorad.core.clinical import clinical_values
+from neurorad.core.clinical import category_of, clinical_values
 from neurorad.core.errors import InputError
 from neurorad.core.manifest import ClinicalVariable
 from neurorad.training.patients import Patient
@@ -21,16 +22,19 @@ def refuse_leaks(patients: Sequence[Patient], variables: Sequence[ClinicalVariab
     known = [patient for patient in patients if patient.outcome is not None]
     outcome = np.array([patient.outcome for patient in known], np.bool_)
     cells = [clinical_values(variables, patient.case.values)[0] for patient in known]
+    columns = defaultdict(list)
     for variable in variables:
-        values = np.array([row.get(variable.name, np.nan) for row in cells])
-        if how := gives_away(values, outcome):
+        columns[category_of(variable)].append([row.get(variable.name, np.nan) for row in cells])
+    for name, levels in columns.items():
+        coded = len(levels) > 1  # a category may give it away although none of its levels does
+        if how := gives_away(np.arange(1, len(levels) + 1) @ np.array(levels), outcome, coded):
             raise InputError(
-                f"The column {variable.name!r} gives the outcome away: {how}. Leave it out, and use only "
+                f"The column {name!r} gives the outcome away: {how}. Leave it out, and use only "
                 "what was known when the scan was taken."
             )
 
 
-def gives_away(values: NDArray[np.float64], outcome: NDArray[np.bool_]) -> str | None:
+def gives_away(values: NDArray[np.float64], outcome: NDArray[np.bool_], coded: bool = False) -> str | None:
     """Return how a column, with NaN for blanks, does so, or None if it does not."""
     blank = np.isnan(values)
     counts = np.array([[np.sum(side & own) for own in (outcome, ~outcome)] for side in (blank, ~blank)])
@@ -48,7 +52,7 @@ def gives_away(values: NDArray[np.float64], outcome: NDArray[np.bool_]) -> str |
     if outcome.all() or not outcome.any():
         return None
     levels, level = np.unique(values, return_inverse=True)
-    if len(levels) <= _FEW_LEVELS:  # codes have no order
+    if coded or len(levels) <= _FEW_LEVELS:  # codes have no order
         values = (np.bincount(level, outcome) / np.bincount(level))[level]
     test = mannwhitneyu(values[outcome], values[~outcome])
     area = 0.5 + abs(test.statistic / outcome.sum() / (~outcome).sum() - 0.5)
