@@ -38,6 +38,12 @@ def cohort_statistics(
     known = ~np.isnan(coded)
     sheet, outcome = sheet.among(known), coded[known] == 1
     notes = [] if known.all() else [f"Left out for having no outcome: {np.sum(~known)} of {len(known)} rows."]
+    if not (first := sheet.first_scans(but=[choices.outcome, *choices.skip])).all():
+        sheet, outcome = sheet.among(first), outcome[first]
+        notes.append(
+            f"Left out as repeats of a patient, since the tests need independent rows: {np.sum(~first)}. "
+            "If the patient column is no id, skip it."
+        )
     categorical = {sheet.heading(name) for name in choices.categorical}
     if sheet.heading(choices.outcome) in map(sheet.heading, [*choices.predictors, *choices.adjust]):
         raise InputError("The outcome cannot also be a predictor or a covariate.")

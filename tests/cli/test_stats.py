@@ -8,6 +8,7 @@ import pytest
 
 from neurorad import InputError
 from neurorad.cli import main
+from neurorad.cohort_statistics import Choices, cohort_statistics
 from neurorad.formats.variables import Sheet
 
 
@@ -33,6 +34,7 @@ def test_a_column_settles_its_own_decimal_sign_and_unit(cells, values):
     ("cells", "levels", "values"),
     [
         (["Yes", "n", "1", "0.0", "否", ""], ("no", "yes"), [1, 0, 1, 0, 0, np.nan]),
+        (["+", "-", "\N{MINUS SIGN}", "", "+"], ("-", "+"), [1, 0, 0, np.nan, 1]),
         (["M", "female", "男"], ("female", "male"), [1, 0, 1]),
         (["2", "1.0", "2"], ("1", "2"), [1, 0, 1]),
         (["Mild", "none", "mild", "severe", "None", "none"], ("none", "Mild", "severe"), [1, 0, 1, 2, 0, 0]),
@@ -134,3 +136,12 @@ def test_a_wrong_option_exits_with_2_and_its_cause(run, tmp_path, options, cause
     assert code == 2
     assert cause in printed.err
     assert not (tmp_path / "out").exists()
+
+
+def test_repeat_scans_of_a_patient_count_once(tmp_path):
+    rows = [f"s{scan}-{i},P{i},{'-+'[i % 2]},{i + 100 * scan}" for scan in (1, 0) for i in range(10)]
+    (tmp_path / "cohort.csv").write_text("\n".join(["id,Patient,y,age", *rows]))
+    tables, notes = cohort_statistics(tmp_path / "cohort.csv", Choices("y"))
+    (age,) = tables[0].values
+    assert (age["n_event"], age["mean_control"], age["mean_event"]) == (5, 4, 5)
+    assert "independent rows: 10." in notes[0]

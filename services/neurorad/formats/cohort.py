@@ -19,6 +19,7 @@ from neurorad.formats.tables import Rows, readings
 
 ImageColumn = Literal["flair", "mask", "t1", "bold", "bold_json", "confounds", "alff", "reho"]
 
+PERSON_COLUMNS = ("patient", "patient id", "patient_id")  # rows that share a value are one person's scans
 _SYNONYMS = {
     "image": "flair",
     "slice order": "slice_order",

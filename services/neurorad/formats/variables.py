@@ -12,24 +12,14 @@ from unicodedata import normalize
 import numpy as np
 from numpy.typing import NDArray
 
-from neurorad.core.clinical import NOT_MEASURED, YES_OR_NO, clinical_value
+from neurorad.core.clinical import BLANK, YES_OR_NO, clinical_value
 from neurorad.core.errors import InputError
 from neurorad.core.layout import LAYOUT_FIELDS
 from neurorad.core.manifest import ClinicalVariable
 from neurorad.core.variable import Variable
-from neurorad.formats.cohort import ImageColumn, read_columns
+from neurorad.formats.cohort import PERSON_COLUMNS, ImageColumn, read_columns
 
 _MAX_LEVELS = 20
-_BLANK = NOT_MEASURED | {
-    *"./?\N{EN DASH}\N{EM DASH}",
-    "--",
-    "n.a.",
-    "nd",
-    "n.d.",
-    "not done",
-    "missing",
-    "\\n",
-}
 _WORDS = (
     {word: "yes" if value else "no" for word, value in YES_OR_NO.items()}
     | {"有": "yes", "无": "no", "ja": "yes", "nein": "no", "wahr": "yes", "falsch": "no"}
@@ -42,6 +32,7 @@ _IDENTIFIER = re.compile(
     r"|((patient|case|subject|record|hospital|admission|study)[ _-]?(id|name|no\.?|number|#)?)|no\.?|#"
     r"|.*(姓名|编号|序号|住院号|门诊号|病历号|病案号|身份证号?|电话|地址)"
 )
+_PLUSES, _DASHES = re.compile(r"\++|[1-4]\+"), {*"-\N{MINUS SIGN}\N{EN DASH}\N{EM DASH}"}
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _DATE = re.compile(r"\d{1,4}([-/.])(\d{1,2}|[a-z]{3})\1\d{1,4}\b.*|\d{4}年.*", re.I)
 _NUMBER_AND_UNIT = re.compile(
@@ -81,6 +72,18 @@ class Sheet:
     def ids(self) -> list[str]:
         return [normalize("NFKC", cell) for cell in self.columns[self.heading("id")]]
 
+    def first_scans(self, but: Iterable[str]) -> NDArray[np.bool_]:
+        """Return one row for each value of a `patient` column, unless that is named: the first by id."""
+        names = {_key(heading): heading for heading in self.columns}
+        own = [name for name in PERSON_COLUMNS if name in names and name not in map(_key, but)]
+        first, met = np.ones(len(self.row_numbers), np.bool_), set[str]()
+        for row in np.argsort(self.ids()) if "id" in names else range(len(first)):
+            cells = (_key(self.columns[names[name]][row]) for name in own)
+            if person := next((cell for cell in cells if cell not in BLANK), ""):
+                first[row] = person not in met
+                met.add(person)
+        return first
+
     def outcome(self, name: str, event: str | None) -> tuple[NDArray[np.float64], tuple[str, str]]:
         """Return 1 for the event, 0 for the other group and NaN for a blank, and the two groups' names."""
         column = self.variable(name, categorical=True)
@@ -90,7 +93,7 @@ class Sheet:
                 f"The outcome must have two values, but {column.name!r} has {len(levels)}: "
                 f"{', '.join(level[:20] for level in levels[:6])}. Leave other patients' cells blank."
             )
-        if event is None and levels not in (["0", "1"], ["no", "yes"]):
+        if event is None and levels not in (["0", "1"], ["no", "yes"], ["-", "+"]):
             raise InputError(
                 f"The outcome is {levels[0]!r} or {levels[1]!r}; say which is the event with --event."
             )
@@ -109,7 +112,11 @@ class Sheet:
     def variable(self, name: str, categorical: bool = False) -> Variable:
         """Return a column, or refuse it without repeating its cells, which may identify someone."""
         name = self.heading(name)
-        cells = {index: cell for index, cell in enumerate(self.columns[name]) if _key(cell) not in _BLANK}
+        # Beside +, a dash is an answer.
+        signs = any(_PLUSES.fullmatch(_key(cell)) for cell in self.columns[name])
+        typed = ("-" if signs and _key(cell) in _DASHES else cell for cell in self.columns[name])
+        blank = BLANK - {"-"} if signs else BLANK
+        cells = {index: cell for index, cell in enumerate(typed) if _key(cell) not in blank}
         numeric = sum(bool(_NUMBER_AND_UNIT.fullmatch(_plain(cell))) for cell in cells.values())
         if not cells:
             raise InputError(f"{name} is empty.")
@@ -184,7 +191,7 @@ def _categories(name: str, cells: Sequence[str], declared: bool) -> tuple[list[i
     if len(shown) > _MAX_LEVELS or (len(shown) > max(2, len(cells) / 2) and not declared):
         raise InputError(f"{name} has {len(shown)} different entries, too many for categories.")
     counts = Counter(keys)
-    order = sorted(shown, key=lambda key: (len(key) if key.isdigit() else 0, key))
+    order = sorted(shown, key=lambda key: (key != "-", len(key) if key.isdigit() else 0, key))
     if len(order) > 2 and not all(key.isdigit() for key in order):
         order.sort(key=lambda key: -counts[key])
     return [order.index(key) for key in keys], tuple(shown[key] for key in order)

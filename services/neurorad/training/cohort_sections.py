@@ -15,9 +15,10 @@ from neurorad.evaluation.discrimination import auc
 from neurorad.evaluation.document import Block, Caution, Listing, Section
 from neurorad.evaluation.sections import Outcome, Scored, by_group, with_interval
 from neurorad.evaluation.table_one import ALPHA, count_test
+from neurorad.formats.cohort import PERSON_COLUMNS
 from neurorad.formats.tables import write_table
 from neurorad.training.measuring import Measured
-from neurorad.training.patients import PERSON_COLUMNS, Exit, Patient
+from neurorad.training.patients import Exit, Patient
 
 _SITE_AUC = 0.6
 

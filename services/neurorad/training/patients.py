@@ -11,14 +11,9 @@ from neurorad.core.clinical import BLANK, YES_OR_NO, plain
 from neurorad.core.errors import InputError
 from neurorad.core.inputs import LESION_ROLES
 from neurorad.core.manifest import ClinicalVariable
-from neurorad.formats.cohort import Case, ImageColumn, read_cohort
+from neurorad.formats.cohort import PERSON_COLUMNS, Case, ImageColumn, read_cohort
 from neurorad.training.split import Part
 
-PERSON_COLUMNS = (
-    "patient",
-    "patient id",
-    "patient_id",
-)  # rows that share a value here are one person's scans
 _OUTCOMES = (
     {word: bool(value) for word, value in YES_OR_NO.items()}
     | dict.fromkeys(("1", "1.0", "1,0", "positive", "阳性", "有"), True)
