@@ -216,3 +216,16 @@ def test_a_thin_sagittal_scan_and_its_5_mm_copy_agree_on_where_the_lesions_are(m
         # A centroid can lie near 0, where a ratio says nothing; 1 mm is a pixel.
         tolerance_mm = 1 if "centroid" in name else 0
         assert copy.features[name] == pytest.approx(thin.features[name], rel=0.15, abs=tolerance_mm), name
+
+
+def test_a_predicted_mask_stays_predicted_until_it_is_corrected(model, synthetic, tmp_path):
+    def origin(mask):
+        return model.predict(synthetic[0], mask, AGE).mask.origin
+
+    predicted = model.predict(synthetic[0], clinical=AGE).mask
+    predicted.to_nifti().as_reoriented(ORIENTATIONS[37]).to_filename(saved := tmp_path / "mask.nii.gz")
+    assert [origin(predicted), origin(saved)] == ["predicted", "predicted"]
+    image = nib.load(saved)
+    voxels = np.asarray(image.dataobj)
+    voxels[tuple(np.argwhere(voxels)[0])] = 0
+    assert origin(nib.Nifti1Image(voxels, image.affine, image.header)) == "drawn"

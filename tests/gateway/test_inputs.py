@@ -64,3 +64,8 @@ def test_parts_are_ordered_by_their_file_names_whatever_order_they_come_in(http,
     answer = http.post("/v1/predict", files=parts, data=LAYOUT).json()
     assert answer["features"] == model.predict(folder / "scan", folder / "drawn", **LAYOUT).features
     assert "jump after picture" in http.post("/v1/predict", files=parts[:3] + parts[4:]).json()["detail"]
+
+
+def test_a_predicted_mask_that_is_sent_back_stays_predicted(client, flair_file):
+    predicted = client.predict(flair=flair_file).mask
+    assert client.predict(flair=flair_file, mask=predicted).mask.origin == "predicted"

@@ -1,6 +1,6 @@
 """Voxels together with their geometry."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, Self
 
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 NIFTI_AXES = [2, 1, 0, 3]
 NOMINAL = b"neurorad: nominal geometry"  # in a NIfTI description, so that a stand-in stays one when saved
 PICTURES = b"neurorad: from pictures"  # likewise, for pictures whose layout was given
+# An editor may keep the description. The count tells a corrected mask, and outlasts a change of axis order.
+PREDICTED = b"neurorad: predicted mask of %d voxels"
 
 
 class MaskOrigin(StrEnum):
@@ -42,6 +44,7 @@ class Volume:
     geometry: Geometry
     nominal: bool = False  # the geometry is a stand-in, as for pictures whose spacing nobody gave
     pictures: bool = False  # it was read from PNG, JPEG or TIFF
+    predicted: bool = False  # it is a mask that we predicted, and nobody has corrected
 
     def __post_init__(self) -> None:
         require_shape(self.voxels.shape, self.geometry)
@@ -52,12 +55,14 @@ class Volume:
 
     @property
     def nifti_description(self) -> bytes:
+        if self.predicted:
+            return PREDICTED % np.count_nonzero(self.voxels)
         return NOMINAL if self.nominal else PICTURES if self.pictures else b""
 
     def axial(self) -> Self:
         """Return this image on `Geometry.axial`; no value changes."""
         grid = self.geometry.axial()
-        return type(self)(self.geometry.reorder(self.voxels, grid), grid, self.nominal, self.pictures)
+        return replace(self, voxels=self.geometry.reorder(self.voxels, grid), geometry=grid)
 
     def require_finite(self, name: str) -> None:
         """Refuse NaN and infinite values; `name` is what the message calls this image."""
@@ -105,8 +110,12 @@ class Mask:
     def volume_ml(self) -> float:
         return int(np.count_nonzero(self.voxels)) * self.geometry.voxel_ml
 
+    def to_labels(self) -> Volume:
+        predicted = self.origin is MaskOrigin.PREDICTED
+        return Volume(self.voxels.astype(np.uint8), self.geometry, predicted=predicted)
+
     def to_nifti(self) -> "Nifti1Image":
-        return nifti_image(self.voxels.astype(np.uint8), self.geometry)
+        return self.to_labels().to_nifti()
 
 
 def require_shape(shape: tuple[int, ...], geometry: Geometry) -> None:

@@ -13,8 +13,6 @@ from pathlib import Path, PurePosixPath
 from typing import IO, cast
 from zipfile import ZipFile, ZipInfo
 
-import numpy as np
-
 from neurorad.core.errors import InputError
 from neurorad.core.geometry import Geometry
 from neurorad.core.layout import UNSTATED, Layout
@@ -63,7 +61,7 @@ def load(source: ImageSource, purpose: Purpose) -> Reading:
     if isinstance(source, Volume | TimeSeries):
         return Reading(source)
     if isinstance(source, Mask):
-        return Reading(Volume(source.voxels.astype(np.uint8), source.geometry))
+        return Reading(source.to_labels())
     if (found := files_in(source)) is not None:
         with _opened(found) as files:
             return _read_files(files, purpose)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from neurorad.core.errors import InputError
 from neurorad.core.geometry import Geometry
 from neurorad.core.timeseries import TimeSeries, check_run_size
-from neurorad.core.volume import NIFTI_AXES, NOMINAL, PICTURES, Volume
+from neurorad.core.volume import NIFTI_AXES, NOMINAL, PICTURES, PREDICTED, Volume
 from neurorad.formats.files import Opener, refusing
 from neurorad.formats.grids import square_grid
 from neurorad.formats.kinds import GZIP_SIGNATURE
@@ -172,7 +172,8 @@ def _grid(
 def _image(voxels: NDArray[Any], geometry: Geometry, header: np.void | None) -> Volume | TimeSeries:
     if voxels.ndim == 3:
         described = b"" if header is None else header["descrip"].item()
-        return Volume(voxels, geometry, described == NOMINAL, described in (NOMINAL, PICTURES))
+        predicted = described.startswith(b"neurorad") and described == PREDICTED % np.count_nonzero(voxels)
+        return Volume(voxels, geometry, described == NOMINAL, described in (NOMINAL, PICTURES), predicted)
     if header is None:
         return TimeSeries(voxels, geometry)
     # Without a unit, the step is often a default of 1 that nobody measured.

@@ -12,7 +12,7 @@ from neurorad.core.errors import InputError
 from neurorad.core.resample import axes_of
 from neurorad.core.scan import Scan
 from neurorad.core.study import Study
-from neurorad.core.volume import Mask, Volume
+from neurorad.core.volume import Mask, MaskOrigin, Volume
 from neurorad.formats.images import Purpose, load
 from neurorad.formats.masks import read_labels
 from neurorad.preprocessing.appearance import Slices
@@ -66,6 +66,8 @@ def _prepare(flair: Volume, labels: Volume | None) -> tuple[Scan, Slices]:
     axes = axes_of(axial.geometry)
     check_size(axes)
     mask = None if labels is None else Mask.drawn(labels, axial.geometry)
+    if mask and labels and labels.predicted:
+        mask = replace(mask, origin=MaskOrigin.PREDICTED)
 
     voxels = grey_levels(axial.voxels)
     outline = Outline.find(voxels, axes)

@@ -175,8 +175,10 @@ def _measure(bundle: Bundle, case: Case, roles: Sequence[str]) -> Measurement:
         return Measurement(
             features=features, doubts=maps.concerns, map_origins=dict(maps.origins), motion=motion
         )
+    # A cohort's mask is the reference, even if it is a prediction that a reader accepted as it was.
+    origin = MaskOrigin.DRAWN if "mask" in roles and case.mask else MaskOrigin.PREDICTED
     agreement = None
-    if result.mask.origin == MaskOrigin.PREDICTED and case.mask:
+    if origin == MaskOrigin.PREDICTED and case.mask:
         drawn = read_scan(Study(case.require("flair"), case.mask, case.layout)).mask
         assert drawn is not None
         agreement = overlap(result.mask.on(drawn.geometry), drawn)
@@ -184,7 +186,7 @@ def _measure(bundle: Bundle, case: Case, roles: Sequence[str]) -> Measurement:
         features=features,
         doubts=tuple(message for message in result.messages if message not in result.notes),
         empty=result.status == Status.NO_LESION,
-        mask_origin=result.mask.origin,
+        mask_origin=origin,
         scan_origin=result.scan_origin or ScanOrigin.VOLUME,
         overlap=agreement,
     )
