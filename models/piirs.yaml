@@ -2,8 +2,8 @@
 # id, flair, mask, piirs and c3. Copy the file to describe your patients in the report and the model card.
 name: piirs
 description: >-
-  The risk of post-infectious inflammatory response syndrome (PIIRS) in cryptococcal meningitis, from the
-  features of FLAIR lesions and serum complement C3.
+  The risk of post-infectious inflammatory response syndrome (PIIRS) in cryptococcal meningitis, from
+  whichever of the lesion's features and the clinical values the chosen model takes.
 population: Patients with cryptococcal meningitis like those of the training cohort, scanned before any PIIRS.
 data: A site's own cohort.
 licence: Not stated. A segmenter from flair-lesions keeps its terms, CC BY-NC-SA 4.0, which are non-commercial.

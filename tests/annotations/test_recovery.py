@@ -120,3 +120,13 @@ def test_the_papers_clean_up_reports_the_small_lesion_that_it_drops(plane):
 def test_slices_without_text_are_read_untouched(scans):
     for planes, _ in scans:
         assert without_text(planes, np.zeros(planes.shape, bool)) is planes
+
+
+@pytest.mark.parametrize("named", [0, 8, 18])
+def test_a_picture_finds_its_slice_whatever_its_name_suggests(synthetic, named):
+    voxels = synthetic[0].voxels
+    planes = np.rint(255 * np.clip(voxels / np.percentile(voxels, 99.9), 0, 1)).astype(np.uint8)
+    lesion = synthetic[1].voxels
+    drawing = Drawing.of(np.asarray(annotated(planes[10], lesion[10], Export("inner"))), lossy=False)
+    found = recover(planes, [(drawing, named)]).mask
+    assert np.count_nonzero(found[10] ^ lesion[10]) < 0.02 * lesion[10].sum()

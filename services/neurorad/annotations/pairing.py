@@ -43,7 +43,10 @@ def paired(
     for index, start, rough in _starts(originals, picture, guess, last, thorough):
         pair = Pair(index, refined(originals[index], picture, start, rough))
         if pair.fit.match < _CERTAIN:
-            pair = _among_others(originals, picture, pair, start)
+            pair = _among_others(originals, picture, pair, start, _RELATED)
+        if not pair.sound:  # a fit to a similar slice may have wandered off too
+            other = _among_others(originals, picture, pair, start, MIN_MATCH)
+            pair = max(pair, other, key=lambda one: one.fit.match)
         best = max(best or pair, pair, key=lambda one: one.fit.match)
         if best.sound:
             break
@@ -63,14 +66,19 @@ def _starts(
             yield index, searched(originals[index], picture), True
 
 
-def _among_others(originals: Sequence[Original], picture: Picture, pair: Pair, start: Placement) -> Pair:
-    """Move to the slice that looks most alike, for as long as that fits better."""
+def _among_others(
+    originals: Sequence[Original], picture: Picture, pair: Pair, start: Placement, trusted: float
+) -> Pair:
+    """Move to the slice that looks most alike, for as long as that fits better.
+
+    Slices are compared at `start` until a match is over `trusted`, and then at that match's placement.
+    """
     tried = {pair.index}
     while True:
         # A sound pair can only be mistaken for a slice close by, which keeps long series quick.
         reach = 2 if pair.sound else len(originals)
         indices = range(max(0, pair.index - reach), min(len(originals), pair.index + reach + 1))
-        if pair.fit.match > _RELATED:  # a fit to the wrong slice wanders off
+        if pair.fit.match > trusted:
             start = pair.fit.placement
         index = max(indices, key=lambda one: likeness(originals[one], picture, start))
         if index in tried:

@@ -59,8 +59,3 @@ def on_grid(layer: Layer) -> NDArray[np.float32]:
 def brain_mask() -> NDArray[np.bool_]:
     """Return the voxels of `GRID` that are mostly brain, ventricles included."""
     return on_grid("brain") > 0.5
-
-
-def white_matter_mask() -> NDArray[np.bool_]:
-    """Return the voxels of `GRID` that are mostly white matter."""
-    return on_grid("wm") > 0.5
