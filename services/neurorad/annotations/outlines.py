@@ -49,8 +49,9 @@ def line_width(outlines: Sequence[Outline]) -> float:
     across = np.concatenate(
         [outline.to_inside + outline.to_outside - 1 - outline.blur for outline in outlines]
     )
-    width = float(np.percentile(across, 35))
-    return width if width >= 1.5 else 1.0  # a line of one pixel measures up to 1.41 on a slant
+    narrow, usual = np.percentile(across, [10, 35])
+    # On a slant, lines of one pixel and of two can both measure 1.41.
+    return 1.0 if narrow < 1.2 and usual < 1.5 else float(usual)
 
 
 def line_position(outlines: Sequence[Outline]) -> Line:
