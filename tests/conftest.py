@@ -4,6 +4,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+if "PYTEST_XDIST_WORKER" in os.environ:  # thread pools that spin would starve the other worker
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+
 pytest_plugins = ["tests.stack", "tests.networks"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)

@@ -10,6 +10,7 @@ import pytest
 from pydicom import uid
 
 from neurorad.core.volume import Volume
+from neurorad.gateway.pacs.network import HANDLERS
 from tests.pacs.doubles import Archive
 from tests.pacs.servers import encoded
 from tests.pacs.studies import (
@@ -172,7 +173,7 @@ def test_a_sender_that_offers_only_jpeg_ls_is_served(site, small):
 
     slices, sender = study(small), AE("SCANNER")
     sender.add_requested_context(uid.MRImageStorage, uid.JPEGLSLossless)
-    association = sender.associate("127.0.0.1", site.port, ae_title="NEURORAD")
+    association = sender.associate("127.0.0.1", site.port, ae_title="NEURORAD", evt_handlers=HANDLERS)
     for one in slices:
         one.compress(uid.JPEGLSLossless, generate_instance_uid=False)
     assert {association.send_c_store(one).Status for one in slices} == {0}

@@ -37,8 +37,12 @@ def test_a_killed_service_comes_back_and_ctrl_c_drains_all_five(stack, flair_fil
             listening = {link.laddr.ip for link in process.net_connections() if link.status == "LISTEN"}
             assert listening <= {"127.0.0.1", "::ffff:127.0.0.1"}
 
-        before["preprocessing"].kill()
-        wait_for(lambda: httpx.get(f"{rest}/readyz").status_code == 503)
+        launcher.process.send_signal(signal.SIGSTOP)  # or the restart might fall between two looks
+        try:
+            before["preprocessing"].kill()
+            wait_for(lambda: httpx.get(f"{rest}/readyz").status_code == 503)
+        finally:
+            launcher.process.send_signal(signal.SIGCONT)
         wait_for(lambda: httpx.get(f"{rest}/readyz").status_code == 200)
 
         after = services(launcher)

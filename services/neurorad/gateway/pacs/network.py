@@ -52,6 +52,16 @@ def discard_partial(event: Event) -> None:
             file.close()
 
 
+def leave_answers_to_the_caller(event: Event) -> None:
+    """On a busy machine pynetdicom's own thread can take an answer and drop it, and the call times out.
+
+    That thread is the only one that reads without blocking, and as the caller we serve nothing on it.
+    """
+    if event.assoc.is_requestor:
+        take = event.assoc.dimse.get_msg
+        event.assoc.dimse.get_msg = lambda block=False: take(True) if block else (None, None)  # type: ignore[method-assign]
+
+
 def _set(event: Event, option: int) -> None:
     if (wrapper := event.assoc.dul.socket) and wrapper.socket:
         with suppress(OSError):
@@ -60,6 +70,7 @@ def _set(event: Event, option: int) -> None:
 
 HANDLERS: list[EventHandlerType] = [
     (evt.EVT_CONN_OPEN, send_at_once),
+    (evt.EVT_ESTABLISHED, leave_answers_to_the_caller),
     (evt.EVT_DATA_SENT, acknowledge_at_once),
     (evt.EVT_DATA_RECV, acknowledge_at_once),
     (evt.EVT_CONN_CLOSE, discard_partial),
