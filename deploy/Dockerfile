@@ -2,7 +2,7 @@
 #   docker build -f deploy/Dockerfile --target cpu -t neurorad:0.1.0 .
 #   docker build -f deploy/Dockerfile --target gpu -t neurorad:0.1.0-gpu .
 
-# Any Debian image for x86-64 with libstdc++, whose python3 is 3.11 and has venv.
+# Any Debian image for x86-64 with apt and libstdc++, whose python3 is 3.11 and has venv.
 ARG BASE=docker.io/library/python:3.11-slim-bookworm
 
 FROM ${BASE} AS tools

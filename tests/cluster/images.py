@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 ROOT = Path(__file__).parents[2]
 IMAGE = "localhost/neurorad"
-DEBIAN, SANDBOX = "localhost/neurorad-debian:12", "localhost/neurorad-sandbox:1"
+DEBIAN, SANDBOX = "localhost/neurorad-debian:12-apt", "localhost/neurorad-sandbox:1"
 
 # The next release: it differs in the bundle that it ships, as one after a retraining would.
 _NEXT = f"""FROM {IMAGE}:current
@@ -53,9 +53,7 @@ def _build_text(name, recipe, prepare=lambda folder: None):
 def _debian_with_python():
     def bootstrap(folder):
         packages = "--include=ca-certificates,libstdc++6,python3-venv"
-        subprocess.run(
-            ["mmdebstrap", "--variant=essential", packages, "bookworm", folder / "root.tar"], check=True
-        )
+        subprocess.run(["mmdebstrap", "--variant=apt", packages, "bookworm", folder / "root.tar"], check=True)
 
     if subprocess.run(["buildah", "inspect", "--type=image", DEBIAN], capture_output=True).returncode:
         _build_text(
