@@ -2,8 +2,6 @@
 
 import csv
 import os
-import subprocess
-import sys
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,7 +15,7 @@ import neurorad
 from neurorad.formats.tables import write_table
 from neurorad.launcher import running
 from neurorad.settings import Settings
-from tests.benchmarks.timing import median_ms, print_table
+from tests.benchmarks.timing import command_cost, median_ms, print_table
 from tests.viewer import Export, annotated, slices_of
 
 _runs = count()
@@ -26,17 +24,9 @@ _runs = count()
 def shell(folder, *arguments, **variables):
     """Return a command's seconds and peak megabytes. `OUT` stands for a new path."""
     words = [str(folder / f"out{next(_runs)}.csv") if word == "OUT" else str(word) for word in arguments]
-    start = perf_counter()
-    process = subprocess.Popen(
-        [sys.executable, "-m", "neurorad", *words],
-        cwd=folder,
-        env=os.environ | {"XDG_CACHE_HOME": str(folder / f"cache{next(_runs)}"), **variables},
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, words
-    return [f"{perf_counter() - start:.2f}", f"{usage.ru_maxrss / 1024:.0f}"]
+    variables = os.environ | {"XDG_CACHE_HOME": str(folder / f"cache{next(_runs)}"), **variables}
+    seconds, _, megabytes = command_cost(*words, cwd=folder, env=variables)
+    return [f"{seconds:.2f}", f"{megabytes:.0f}"]
 
 
 def inputs(data, folder, times):

@@ -2,12 +2,9 @@
 
 import json
 import os
-import subprocess
-import sys
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from time import perf_counter
 
 import numpy as np
 import yaml
@@ -24,6 +21,7 @@ from neurorad.training.patients import read_patients
 from neurorad.training.recipe import load_recipe
 from neurorad.training.split import split_patients
 from neurorad.training.study import run_study
+from tests.benchmarks.timing import command_cost
 from tests.training.planted import write_patient
 
 SHUFFLES = 40
@@ -31,17 +29,12 @@ SHUFFLES = 40
 
 def timed_run(label, folder, *arguments):
     """Run the command as a user does, with an empty feature cache."""
-    command = [sys.executable, "-m", "neurorad", "train", *arguments, "--out", folder / "run"]
-    start = perf_counter()
-    process = subprocess.Popen(
-        command, env=os.environ | {"XDG_CACHE_HOME": str(folder)}, stdout=subprocess.DEVNULL
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
+    variables = os.environ | {"XDG_CACHE_HOME": str(folder)}
+    seconds, cpu_s, megabytes = command_cost("train", *arguments, "--out", folder / "run", env=variables)
     metrics = json.loads((folder / "run/metrics.json").read_text())
     print(
-        f"{label}: {usage.ru_utime + usage.ru_stime:.0f} CPU s, {perf_counter() - start:.0f} s in all, peak "
-        f"{usage.ru_maxrss / 2**20:.2f} GB; model {metrics['model']}, AUC {metrics['auc']['value']:.3f}"
+        f"{label}: {cpu_s:.0f} CPU s, {seconds:.0f} s in all, peak "
+        f"{megabytes / 1000:.2f} GB; model {metrics['model']}, AUC {metrics['auc']['value']:.3f}"
     )
     for name, model in metrics["models"].items():
         print(f"  {name:<10} cross-validated AUC {model['cross_validated_auc']['value']:.3f}", flush=True)

@@ -1,7 +1,28 @@
 """Timing and tables for the benchmarks."""
 
+import json
+import subprocess
+import sys
 import time
 from statistics import median
+
+# A child's peak memory starts at its parent's, so a small process stands between.
+_MEASURE = """
+import json, os, subprocess, sys, time
+start = time.perf_counter()
+_, status, usage = os.wait4(subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL).pid, 0)
+cpu_s = usage.ru_utime + usage.ru_stime
+print(json.dumps([time.perf_counter() - start, cpu_s, usage.ru_maxrss * 1024 / 1e6]))
+sys.exit(status != 0)
+"""
+
+
+def command_cost(*arguments, **options):
+    """Return the seconds, CPU seconds and peak megabytes of a neurorad command."""
+    command = [sys.executable, "-c", _MEASURE, sys.executable, "-m", "neurorad", *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
 
 
 def median_ms(work, repeats=9, clock=time.perf_counter):
