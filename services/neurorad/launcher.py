@@ -155,7 +155,9 @@ class Child:
             [sys.executable, "-P", "-m", "neurorad.server", name],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            start_new_session=True,  # so Ctrl-C reaches the launcher alone, which stops them in order
+            # So Ctrl-C reaches the launcher alone, which stops them in order. In sessions of their own,
+            # Linux would share the cores equally among them, whatever a raw run's priority.
+            process_group=0,
         )
         self._talking = Thread(target=self._talk, daemon=True)
         self._talking.start()

@@ -28,7 +28,7 @@ def run(name: ServiceName, settings: Settings, announce: Announce) -> NoReturn:
     """Serve until SIGTERM or Ctrl-C, drain, and end the process."""
     configure_logging(name, settings.log_level, settings.log_format)
     limit_threads(settings.threads_per_call)
-    reuse_memory()
+    reuse_memory(trim=name == "gateway")
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
 
     async def serve() -> None:

@@ -12,7 +12,7 @@ import pytest
 
 import neurorad
 from neurorad.core.bundle import ModelStore
-from neurorad.rpc.network import second_port
+from neurorad.rpc.network import listen, second_port
 from tests.stack import metric, served, wait_for
 
 
@@ -95,3 +95,10 @@ def test_the_second_port_follows_from_the_first_unless_it_is_taken():
         assert second_port("127.0.0.1", port - 10_000, None) == 0
     assert second_port("127.0.0.1", port - 10_000, None) == port
     assert second_port("127.0.0.1", 60_000, None) == 0
+
+
+def test_answers_are_not_held_back_by_nagles_algorithm():
+    with listen("127.0.0.1", 0) as server, socket.create_connection(server.getsockname()):
+        accepted, _ = server.accept()
+        with accepted:
+            assert accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)

@@ -34,10 +34,13 @@ def address(host: str, port: int) -> str:
 def listen(host: str, port: int) -> socket.socket:
     """Return a listening socket; port 0 takes a free one."""
     try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        server = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         reason = (error.strerror or "").partition(" (while")[0].lower()
         raise InputError(f"Cannot listen on {address(host, port)} ({reason}); choose another.") from None
+    # Connections inherit this. asyncio does not set it on such a socket, and each answer would wait 40 ms.
+    server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return server
 
 
 def second_port(host: str, first: int, chosen: int | None) -> int:

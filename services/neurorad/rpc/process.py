@@ -37,16 +37,17 @@ def limit_threads(count: int) -> None:
         os.environ[variable] = str(count)
 
 
-def reuse_memory() -> None:
+def reuse_memory(trim: bool) -> None:
     """Have glibc keep freed blocks of a scan's size, rather than fault them in anew for each request.
 
-    They are given back every few seconds, or the gaps between small blocks that live long would add up.
+    `trim` gives them back every few seconds. Where many requests overlap, the gaps would otherwise add up.
     """
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold, arena_max = -1, -3, -8  # from malloc.h
         for parameter, value in ((trim_threshold, 128 * 2**20), (mmap_threshold, 32 * 2**20), (arena_max, 2)):
             CDLL(None).mallopt(parameter, value)
-        Thread(target=_trim_forever, name="trim", daemon=True).start()
+        if trim:
+            Thread(target=_trim_forever, name="trim", daemon=True).start()
 
 
 def _trim_forever() -> NoReturn:
