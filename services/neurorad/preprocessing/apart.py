@@ -67,7 +67,8 @@ async def read_maps_apart(
 def _serve() -> None:
     os.nice(19)
     if sys.platform == "linux":  # other work then takes its core as if that were free
-        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+        with suppress(OSError):  # sandboxes such as gVisor have one policy
+            os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what a library prints must not pass for an answer
     study, settings = pickle.load(sys.stdin.buffer)
