@@ -25,6 +25,7 @@ def shell(folder, *arguments, **variables):
     """Return a command's seconds and peak megabytes. `OUT` stands for a new path."""
     words = [str(folder / f"out{next(_runs)}.csv") if word == "OUT" else str(word) for word in arguments]
     variables = os.environ | {"XDG_CACHE_HOME": str(folder / f"cache{next(_runs)}"), **variables}
+    variables["XDG_STATE_HOME"] = str(folder)
     seconds, _, megabytes = command_cost(*words, cwd=folder, env=variables)
     return [f"{seconds:.2f}", f"{megabytes:.0f}"]
 
@@ -85,7 +86,7 @@ def job(http, folder):
 
 def endpoints(folders):
     start = perf_counter()
-    with running(Settings(device="cpu", log_level="warning")) as addresses:
+    with running(Settings(device="cpu", data_dir=folders[0] / "data", log_level="warning")) as addresses:
         print(f"`serve` is ready after {perf_counter() - start:.1f} s.\n")
         http = httpx.Client(base_url=addresses.rest_url)
         rest, grpc = neurorad.Client(addresses.rest_url), neurorad.Client(addresses.grpc_url)

@@ -83,6 +83,8 @@ def bento(stack, tmp_path_factory):
     home = tmp_path_factory.mktemp("bentoml")
     variables = {f"NEURORAD_{name.upper()}": value for name, value in stage_settings(stack).items()}
     variables |= os.environ | {"BENTOML_HOME": str(home), "BENTOML_DO_NOT_TRACK": "True"}
+    variables["NEURORAD_DATA_DIR"] = str(home / "data")
+    (home / "data/jobs").mkdir(mode=0o700, parents=True)  # a job store, which could hold tokens but has none
     bentoml = [sys.executable, "-m", "bentoml"]
     run(*bentoml, "build", "--bentofile=deploy/bentofile.yaml", ".", cwd=ROOT, env=variables)
 

@@ -69,7 +69,7 @@ def test_a_raw_runs_refusal_keeps_its_sentence(stack, raw):
 def test_a_raw_job_shows_its_step_holds_up_no_flair_and_ends_when_deleted(stack, http, raw, flair_file):
     job = submit(http, **raw)
     (run,) = wait_for(lambda: raw_processes(stack.data_dir), 120)
-    wait_for(lambda: "Registering" in http.get(job).json()["reason"], 120, interval_s=0.1)
+    wait_for(lambda: "Registering" in http.get(job).json()["reason"], 400, interval_s=0.1)
     run.suspend()  # so that it lasts, at no cost
     assert run.nice() == 19
 

@@ -58,7 +58,8 @@ class Site:
             assert now["state"] != "parked" or state == "parked", now["reason"]
             return now if now["state"] == state and revisions in (None, len(now["revisions"])) else None
 
-        return wait_for(reached, 120, interval_s=0.1)
+        # A raw run gets only the time that other tests leave over.
+        return wait_for(reached, 400, interval_s=0.1)
 
     def file(self, job, name, revision=1):
         return self.http.get(f"/v1/jobs/{job['id']}/revisions/{revision}/{name}").raise_for_status().content

@@ -38,7 +38,7 @@ def routes(site):
     yield from (("", "get", path) for path in ("/", "/openapi.json", "/docs.json", f"/{MARKER}"))
 
 
-def test_every_route_but_probes_and_metrics_needs_credentials(site):
+def test_every_route_but_the_probes_needs_credentials(site):
     all_routes = list(routes(site))
     assert len(all_routes) > 20
     for credentials in ({}, {"authorization": f"Bearer {MARKER}"}, {"cookie": f"neurorad_session={MARKER}"}):
@@ -46,7 +46,8 @@ def test_every_route_but_probes_and_metrics_needs_credentials(site):
             answer = httpx.request(method, site.url + path, headers=credentials)
             assert answer.status_code == 401, path
             assert MARKER not in answer.text
-    assert {httpx.get(f"{site.url}/{path}").status_code for path in ("livez", "readyz", "metrics")} == {200}
+    assert {httpx.get(f"{site.url}/{path}").status_code for path in ("livez", "readyz")} == {200}
+    assert httpx.get(f"{site.url}/metrics").status_code == 401
 
 
 def test_each_scope_opens_only_its_own_routes(site):
