@@ -20,7 +20,7 @@ MODEL, AGE = "glioma-grade", {"age": 54}
 
 def main(data):
     model = neurorad.load_model(MODEL, device="cpu", threads=1)
-    settings = Settings(port=0, device="cpu", threads=1, log_level="warning")
+    settings = Settings(port=0, jobs=False, device="cpu", threads=1, log_level="warning")
     with tempfile.TemporaryDirectory() as folder, running(settings) as addresses:
         # A test patient's top 19 slices, which is the paper's format.
         small = Path(folder, "flair.nii.gz")

@@ -84,10 +84,11 @@ def _soak(folder, addresses, rate, answers):
 
 def main(answers=SOAK_ANSWERS):
     cores = available_cores()
-    settings = Settings(device="cpu", workers=cores, log_level="warning")
     with (
         TemporaryDirectory() as folder,
-        running(settings) as addresses,
+        running(
+            Settings(device="cpu", workers=cores, data_dir=Path(folder, "data"), log_level="warning")
+        ) as addresses,
         ProcessPoolExecutor(cores, get_context("spawn")) as processes,
     ):
         scan = Path(folder, "flair.nii.gz")

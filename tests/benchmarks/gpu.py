@@ -91,7 +91,7 @@ def network_rows(name, network, settings, device):
 
 
 def gateway_table(image, device, studies):
-    settings = Settings(port=0, device=device, workers=CALLERS, log_level="warning")
+    settings = Settings(port=0, jobs=False, device=device, workers=CALLERS, log_level="warning")
     with running(settings) as addresses, neurorad.Client(addresses.grpc_url, model="glioma-grade") as client:
         rate, calls = run(lambda: client.predict(flair=image, clinical={"age": 54}), studies, 2 * CALLERS)
     p50, p99 = np.percentile([ms for ms, _ in calls], [50, 99]).tolist()
