@@ -153,7 +153,10 @@ def test_a_repeated_column_and_a_mostly_blank_one_are_left_out_and_named():
 )
 def test_any_tiny_cohort_gives_tables(rows):
     outcome, *columns = np.array(rows, float).T
-    variables = [Variable.of_numbers(str(at), column) for at, column in enumerate(columns)]
+    variables = [
+        Variable(str(at), column, ("0", "1") if set(column[~np.isnan(column)]) <= {0, 1} else ())
+        for at, column in enumerate(columns)
+    ]
     groups, odds = cohort_tables(variables, outcome == 1, GROUPS, variables)
     assert all(row["p"] is None or 0 <= row["p"] <= 1 for row in groups.values)
     assert odds.values or odds.warnings

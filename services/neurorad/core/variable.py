@@ -13,11 +13,6 @@ class Variable:
     values: NDArray[np.float64]  # one a patient, NaN where not measured; for a category, an index of `levels`
     levels: tuple[str, ...] = ()  # of a category, whose first is the reference
 
-    @classmethod
-    def of_numbers(cls, name: str, values: NDArray[np.float64]) -> Self:
-        """Return a measurement, or a category if it is coded 0 and 1."""
-        return cls(name, values, ("0", "1") if set(values[~np.isnan(values)]) <= {0, 1} else ())
-
     def among(self, patients: NDArray[np.bool_]) -> Self:
         return replace(self, values=self.values[patients])
 
